@@ -1,0 +1,46 @@
+"""Explains, and when asked repairs, what breaks when multiprocessing uses spawn or forkserver.
+
+Importing this package changes nothing, and loads nothing else until a name is used.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from spawnsafe.api import check, install, picklable, register, uninstall
+    from spawnsafe.repair.per_process import per_process
+    from spawnsafe.repair.renewal import strip_locks
+    from spawnsafe.report.errors import TransferError, TransferWarning
+    from spawnsafe.report.model import Finding, Report
+
+__all__ = [
+    "Finding",
+    "Report",
+    "TransferError",
+    "TransferWarning",
+    "check",
+    "install",
+    "per_process",
+    "picklable",
+    "register",
+    "strip_locks",
+    "uninstall",
+]
+
+_HOMES = {
+    "Finding": "report.model",
+    "Report": "report.model",
+    "TransferError": "report.errors",
+    "TransferWarning": "report.errors",
+    "per_process": "repair.per_process",
+    "strip_locks": "repair.renewal",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name):
+        if name not in __all__:
+            raise AttributeError(f"module 'spawnsafe' has no attribute {name!r}")
+        globals()[name] = getattr(__import__(f"spawnsafe.{_HOMES.get(name, 'api')}", fromlist=[name]), name)
+        return globals()[name]
+
+    def __dir__():
+        return sorted({*globals(), *__all__})

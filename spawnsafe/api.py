@@ -1,0 +1,87 @@
+"""The public functions."""
+
+from __future__ import annotations
+
+import os
+
+from spawnsafe.hooks import activation
+from spawnsafe.system import settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, TypeVar
+
+    from spawnsafe.report.model import Report
+
+    Class = TypeVar("Class", bound=type)
+
+
+class Installation:
+    """What `install` returns. As a `with` block, it restores the mode that was in force before."""
+
+    def __init__(self, before: dict[str, object]) -> None:
+        self._before = before
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *exc_info: object) -> None:
+        activation.configure(self._before)
+
+
+def install(*, fix: bool = False, fast: bool = False) -> Installation:
+    """Explains failures to move things between processes, here and in every worker started from here.
+
+    With `fix`, also repairs what can be repaired. With `fast`, starts workers faster.
+    A script's own call does not switch off what `spawnsafe run` was asked for.
+    """
+    before = settings.snapshot()
+    modes = {"fix": fix or "fix" in settings.demanded, "fast": fast or "fast" in settings.demanded}
+    activation.configure({"installed": True, "origin": settings.origin or os.getpid(), **modes})
+    return Installation(before)
+
+
+def uninstall() -> None:
+    """Undoes `install`. Classes decorated with `picklable` keep working."""
+    activation.configure({"installed": False, "fix": False, "fast": False})
+
+
+def check(obj: object) -> Report:
+    """Says what would keep `obj` from reaching a spawned worker. It understands a DataLoader."""
+    from spawnsafe.hooks.check import check
+
+    return check(obj)
+
+
+def picklable(cls: Class) -> Class:
+    """Makes this class's instances, and all that they hold, reach workers as in fix mode.
+
+    For `copy`, `pickle` and `torch.save` it only renews locks.
+    """
+    if not isinstance(cls, type):
+        raise TypeError("@spawnsafe.picklable decorates a class")
+    from spawnsafe.kinds import table
+    from spawnsafe.kinds.judge import PRIVATE_MARK
+    from spawnsafe.repair.renewal import renew_locks_within
+
+    if PRIVATE_MARK not in vars(cls):
+        setattr(cls, PRIVATE_MARK, True)
+        renew_locks_within(cls)
+        table.forget()
+        activation.configure({"has_decorated": True})
+    return cls
+
+
+def register(type_or_dotted_name: type | str, reducer: Callable[[Any], Any]) -> None:
+    """Tells fix mode and `picklable` how to carry a type. `reducer(obj)` returns what `__reduce__` would."""
+    from spawnsafe.kinds import table
+
+    table.register(type_or_dotted_name, reducer)
+
+
+def prefer_start_method(method: str) -> Callable[[], None]:
+    """Changes the platform's default, and returns the undoing. The program may still choose for itself."""
+    from spawnsafe.hooks.start import prefer_method
+
+    return prefer_method(method)

@@ -1,0 +1,123 @@
+"""Explains a pickle that would not load, without loading it again.
+
+The failed unpickler's memo says how far it got. The same numbers index the pickle's ghosts.
+"""
+
+from __future__ import annotations
+
+import sys
+import traceback
+from types import FrameType
+from typing import Any
+
+from spawnsafe.diagnose.findings import type_name
+from spawnsafe.diagnose.ghosts import Ghost, GhostGraph
+from spawnsafe.diagnose.locate import definition
+from spawnsafe.diagnose.search import Roots, Search
+from spawnsafe.kinds import classes, code
+from spawnsafe.kinds.kind import Kind
+from spawnsafe.program import places
+from spawnsafe.program.namespaces import canonical
+from spawnsafe.program.ownership import MAIN_NAMES, class_attribute, is_standard_file, lineage, module_vars
+from spawnsafe.report.model import Finding
+from spawnsafe.report.outcomes import CARRIED, REFUSED
+
+Name = tuple[str, str]
+
+
+def _resolve(name: Name) -> Any:
+    found: Any = sys.modules.get(name[0])
+    for step in name[1].split("."):
+        found = getattr(found, "__dict__", {}).get(step)
+    return found
+
+
+def _name_of(ghost: Any) -> Name:
+    cls = ghost if isinstance(ghost, type) else type(ghost)
+    return canonical(cls.__module__), cls.__name__
+
+
+def _failed_index(hook: FrameType | None, loaded: dict[int, Any], ghosts: dict[int, Any]) -> int | None:
+    if hook and hook.f_code.co_argcount and hook.f_code.co_name.startswith("__"):
+        this = hook.f_locals.get(hook.f_code.co_varnames[0])
+        if not issubclass(type(this), type):
+            if (index := next((index for index, obj in loaded.items() if obj is this), None)) is not None:
+                return index
+    following = ghosts.get(len(loaded))
+    if isinstance(following, (Ghost, type)):
+        return len(loaded)
+    built = (at for at in reversed(range(len(loaded))) if isinstance(ghosts.get(at), Ghost) and ghosts[at].state_)
+    return next(built, None)
+
+
+def explain_load(
+    error: BaseException, loaded: dict[int, Any], ghosts: dict[int, Any], roots: Roots
+) -> tuple[Finding, Name | None] | None:
+    """The finding and, if the fault is a definition that this process lacks, its name."""
+    stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    hook = next((frame for frame in stack if not is_standard_file(frame.f_code.co_filename)), None)
+    index = _failed_index(hook, loaded, ghosts)
+    if index is None:
+        return None
+    ghost = ghosts[index]
+    path = Search(GhostGraph(), roots).trails([ghost])[0].path
+    name = _name_of(ghost)
+    if isinstance(ghost, type):
+        return _missing(path, name, error), name
+    if name == ("builtins", "getattr"):
+        return _method(path, ghost), None
+    target = type(loaded[index]) if index in loaded else _resolve(name)
+    label = type_name(target) if isinstance(target, type) else name[1]
+    hook_name = hook.f_code.co_name if hook else "__setstate__" if index in loaded else "__init__"
+    place = places.of_code(hook.f_code) if hook else definition(class_attribute(target, hook_name)) if isinstance(target, type) else None
+    where = place.fields() if place else {}
+    if hook_name == "__getattr__":
+        return _of_kind(classes.FORWARDER, path, label, where), None
+    is_exception = isinstance(target, type) and issubclass(target, BaseException)
+    if is_exception and index not in loaded and classes.has_builtin_hooks(target):
+        return _of_kind(classes.EXCEPTION, path, label, where), None
+    called = f"{label}.{hook_name}" if isinstance(target, type) else label
+    reason = f"{called} raised {type(error).__name__} while the receiver rebuilt it"
+    advice = classes.FAULTY_HOOK.fix
+    if hook_name == "__init__":
+        advice = "give the class a __reduce__ that returns the arguments which its __init__ takes"
+    return Finding(path, classes.FAULTY_HOOK.name, label, reason, advice, REFUSED, **where), None
+
+
+def _of_kind(kind: Kind, path: str, label: str, where: dict) -> Finding:
+    return Finding(path, kind.name, label, str(kind.why), kind.fix, CARRIED, **where)
+
+
+def _method(path: str, ghost: Any) -> Finding:
+    owner, name = ghost.args_[:2]
+    cls = _resolve(_name_of(owner))
+    functions = [each for base in lineage(cls) for each in vars(base).values()] if isinstance(cls, type) else []
+    method = next((each for each in functions if getattr(each, "__name__", None) == name), None)
+    place = definition(method)
+    reason = f"the receiver asks the object for a method called '{name}', which is stored under another name"
+    label = f"method {_name_of(owner)[1]}.{name}"
+    return Finding(path, "renamed method", label, reason, code.METHOD_FIX, CARRIED, **(place.fields() if place else {}))
+
+
+def _missing(path: str, name: Name, error: BaseException) -> Finding:
+    module, qualified = name
+    if module in MAIN_NAMES:
+        reason = (
+            f"the receiver's script has no '{qualified}': it is defined under the main guard,"
+            " in a notebook or at a prompt, or after the worker started"
+        )
+    elif module in sys.modules:
+        reason = f"the receiver's '{module}' has no '{qualified}'"
+    else:
+        reason = f"importing '{module}' raised {type(error).__name__} in the receiver"
+    filename = module_vars(sys.modules.get(module)).get("__file__")
+    place = places.in_files([filename], qualified.rpartition(".")[2]) if filename else None
+    outcome = CARRIED if isinstance(error, (AttributeError, ModuleNotFoundError)) else REFUSED
+    label = qualified if module in MAIN_NAMES else f"{module}.{qualified}"
+    return Finding(path, "missing definition", label, reason, code.MISSING_FIX, outcome, **(place.fields() if place else {}))
+
+
+def place_of(name: Name) -> dict:
+    """Where this process defines what another one lacks."""
+    place = definition(_resolve(name))
+    return place.fields() if place else {}

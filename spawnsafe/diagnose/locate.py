@@ -1,0 +1,81 @@
+"""Chooses the line to show for a culprit: its definition, or the nearest assignment on its path."""
+
+from __future__ import annotations
+
+import re
+import sys
+from itertools import islice
+from types import FunctionType, GeneratorType, MethodType
+from typing import Any
+
+from spawnsafe.diagnose.search import Trail
+from spawnsafe.kinds.classes import PICKLING_HOOKS
+from spawnsafe.kinds.judge import Verdict
+from spawnsafe.program import places
+from spawnsafe.program.namespaces import functions_behind
+from spawnsafe.program.ownership import class_attribute, frames, is_users_class, is_users_file, lineage
+from spawnsafe.program.places import Place
+
+_VARIABLE = re.compile(r"\.<(?:closure|global) (\w+)>|\.gi_frame\.f_locals\['(\w+)'\]")
+_MOST_STEPS = 40
+
+
+def definition(obj: Any) -> Place | None:
+    if issubclass(type(obj), type):
+        return places.of_class(obj)
+    function = next(functions_behind(obj.__func__ if type(obj) is MethodType else obj), None)
+    return places.of_code(function.__code__) if function else None
+
+
+def in_lineage(cls: type, attribute: str) -> Place | None:
+    return next(filter(None, (places.in_class(base, attribute) for base in lineage(cls) if is_users_class(base))), None)
+
+
+class Locator:
+    def __init__(self) -> None:
+        # Pools and queues pickle in a thread of their own, while the user's code waits in another.
+        stacks = [sys._getframe(), *sys._current_frames().values()]
+        self._frames = [frame for top in stacks for frame in frames(top) if is_users_file(frame.f_code.co_filename)]
+
+    def find(self, trail: Trail, verdict: Verdict | None) -> Place | None:
+        if verdict and verdict.hook:
+            return places.of_code(verdict.hook)
+        if verdict and "code" in verdict.kind.traits and (place := definition(trail.obj)):
+            return place
+        if verdict and (place := self._hook_at_fault(verdict)):
+            return place
+        path = list(islice(trail.upward(), _MOST_STEPS))
+        owners = [type(each.obj) for each in path if is_users_class(type(each.obj))]
+        files = [*filter(None, map(places.file_of_class, owners)), *(f.f_code.co_filename for f in self._frames)]
+        place = next(filter(None, (self._assignment(each, list(dict.fromkeys(files))) for each in path)), None)
+        if place is None and type(trail.obj) is GeneratorType:
+            return places.of_code(trail.obj.gi_code)
+        return place
+
+    def _hook_at_fault(self, verdict: Verdict) -> Place | None:
+        names = {"exception": ["__init__"], "forwarding wrapper": ["__getattr__"], "faulty hook": PICKLING_HOOKS}
+        hooks = (class_attribute(type(verdict.obj), name) for name in names.get(verdict.kind.name, ()))
+        return next((definition(hook) for hook in hooks if type(hook) is FunctionType), None)
+
+    def _assignment(self, trail: Trail, files: list[str]) -> Place | None:
+        if trail.parent is None:
+            return self._variable(trail.obj)
+        owner, step = trail.parent.obj, trail.step
+        if match := _VARIABLE.fullmatch(step):
+            code = owner.gi_code if type(owner) is GeneratorType else owner.__code__  # type: ignore[attr-defined]
+            return places.before(code.co_filename, match[1] or match[2], code.co_firstlineno) or self._variable(trail.obj)
+        if step.startswith("['"):
+            return places.in_files(files, f"[{step[2:-2]}", f"={step[2:-2]}")
+        name = step[1:]
+        if not name.isidentifier() or name.startswith("__"):
+            return None
+        return in_lineage(type(owner), name) or places.in_files(files, f".{name}", f"={name}")
+
+    def _variable(self, obj: object) -> Place | None:
+        """Where the code that is now running has put the object in a variable."""
+        for frame in self._frames:
+            for name, value in list(frame.f_locals.items()):
+                if value is obj and (place := places.before(frame.f_code.co_filename, name, frame.f_lineno)):
+                    if place.line >= frame.f_code.co_firstlineno:
+                        return place
+        return None

@@ -1,0 +1,110 @@
+"""Adds to a payload the state that a forked worker would have had."""
+
+from __future__ import annotations
+
+from io import BytesIO
+from multiprocessing.reduction import ForkingPickler
+
+from spawnsafe.hooks.routes import Route
+from spawnsafe.hooks.transfer import Transfer, confess
+from spawnsafe.kinds import table
+from spawnsafe.kinds.kind import Call
+from spawnsafe.repair.onepass import Repair
+from spawnsafe.report.outcomes import CARRIED
+from spawnsafe.system import settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spawnsafe.script.estate import Estate
+    from spawnsafe.script.survey import Candidate
+
+
+def _bequeath(transfer: Transfer, buffer: BytesIO, candidates: list[Candidate], settled: tuple = (), *, values: bool) -> None:
+    """In the payload's own pickle, so that a global which is also an argument stays one object."""
+    if candidates or settled:
+        from spawnsafe.script.bequest import Bequest, settle_all
+
+        call = Call(settle_all, [Bequest(each, with_value=values) for each in candidates], settled)
+        _append_copies(transfer, buffer, call, [(each.path, each.value) for each in candidates if values])
+
+
+def _append_copies(transfer: Transfer, buffer: BytesIO, call: Call, roots: list) -> None:
+    trip = transfer.new_trip()
+    trip.inheriting = True
+    repair = Repair(trip, fix=bool(roots), watch=False)
+    transfer.append(buffer, [call], repair)
+    if roots:
+        transfer.append(buffer, transfer.afterwards(repair, roots))
+
+
+def _carried_code(repair: Repair) -> list[object]:
+    by_value = (each for each in repair.verdicts.values() if "code" in each.kind.traits or each.kind.name == "generator")
+    return [verdict.obj for verdict in by_value if verdict.outcome == CARRIED]
+
+
+def _add_absent(transfer: Transfer, buffer: BytesIO) -> None:
+    if transfer.repair and settings.has_spawned and (code := _carried_code(transfer.repair)):
+        from spawnsafe.script.survey import absent_only
+
+        _bequeath(transfer, buffer, absent_only(code), values=True)
+
+
+def add_to_start(transfer: Transfer, buffer: BytesIO, estate: Estate | None) -> None:
+    assert transfer.repair
+    if table.registered:
+        _append_copies(transfer, buffer, Call(table.adopt, table.registered), [("reducers", table.registered)])
+    if not settings.installed:
+        _add_absent(transfer, buffer)
+        return
+    from spawnsafe.script import logs
+    from spawnsafe.script.survey import survey
+
+    try:
+        candidates, reach = survey(transfer.repair.code + _carried_code(transfer.repair))
+    except Exception as fault:
+        if settings.fix:
+            raise
+        confess(fault)
+        return
+    settled: tuple = ()
+    if estate:
+        candidates, settled, opening = estate.at_start(candidates)
+        transfer.append(buffer, [opening])
+    if reach.names.isdisjoint(logs.CONFIGURING) and (logging := logs.describe(with_handlers=settings.fix)):
+        _append_copies(transfer, buffer, Call(logs.inherit, *logging), [("logging", logging[-1])] if settings.fix else [])
+    if settings.has_decorated and not settings.fix:
+        _add_absent(transfer, buffer)
+    _bequeath(transfer, buffer, candidates, settled, values=settings.fix)
+
+
+def add_to_message(transfer: Transfer, buffer: BytesIO, estate: Estate | None) -> None:
+    assert transfer.repair
+    if estate is None or not settings.fix:
+        _add_absent(transfer, buffer)
+    if estate is not None:
+        add_to_task(transfer, buffer, estate, transfer.repair.code + _carried_code(transfer.repair))
+
+
+def add_to_task(transfer: Transfer, buffer: BytesIO, estate: Estate, code: list[Any]) -> None:
+    try:
+        call = estate.for_task(code, _pack)
+    except Exception as fault:
+        if settings.fix:
+            raise
+        confess(fault)
+        return
+    if call:
+        transfer.append(buffer, [call])
+
+
+def _pack(candidates: list[Candidate]) -> bytes:
+    """A pickle of its own, which each worker of a pool loads once."""
+    buffer = BytesIO()
+    roots: Any = [(each.path, each.value) for each in candidates]
+    transfer = Transfer(ForkingPickler(buffer), None, None, lambda _: Route("a global", roots))
+    transfer.dump()
+    _bequeath(transfer, buffer, candidates, values=settings.fix)
+    transfer.close()
+    return buffer.getvalue()

@@ -1,0 +1,150 @@
+"""Every message between processes passes through `ForkingPickler.dumps` and `loads`.
+
+The class is patched in place, because queues, connections and torch bind it at import.
+"""
+
+from __future__ import annotations
+
+import pickle
+from io import BytesIO
+from multiprocessing.reduction import ForkingPickler
+
+from spawnsafe.hooks.patching import Patches, require
+from spawnsafe.system import settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from spawnsafe.hooks.routes import Route
+
+    Describe = Callable[[Any], Route]
+
+plain_dump = pickle.Pickler.dump
+_LARGE = 1 << 16
+_FRAMED = (b"\x80\x04", b"\x80\x05")  # these protocols name every global with the opcode 0x93
+
+# Messages of these types are sent by the module that makes them. Of these classes, that module
+# says what arrives in place of one that would not load.
+encoders: dict[type, Callable[[Any], Any]] = {}
+recoveries: dict[str, Callable[[Any], Any]] = {}
+
+
+def is_stock(function: Any) -> bool:
+    return getattr(function, "__module__", None) in ("multiprocessing.reduction", "_pickle", None)
+
+
+def encode(obj: Any, protocol: int | None = None, describe: Describe | None = None, cls: Any = ForkingPickler) -> BytesIO:
+    buffer = BytesIO()
+    pickler = cls(buffer, protocol)
+    if settings.fix or settings.has_decorated:
+        _transfer().Transfer(pickler, obj, protocol, describe).send_message(buffer)
+        return buffer
+    try:
+        plain_dump(pickler, obj)
+    except Exception as error:
+        _transfer().Transfer(pickler, obj, protocol, describe).failed(error)
+        raise
+    return buffer
+
+
+def _transfer() -> Any:
+    global _transfer
+    from spawnsafe.hooks import transfer
+
+    _transfer = lambda: transfer  # noqa: E731  # an import statement costs as much as a small message
+    return transfer
+
+
+def is_ours() -> bool:
+    """False if the program has put a serializer of its own in place, before us or after."""
+    return getattr(ForkingPickler.dumps, "__func__", None) is _dumps
+
+
+def _dumps(cls: Any, obj: Any, protocol: int | None = None) -> Any:
+    if type(obj) in encoders:
+        return encoders[type(obj)](obj)
+    if cls is not ForkingPickler:  # it may have a `dump` of its own
+        cls(buffer := BytesIO(), protocol).dump(obj)
+        return buffer.getbuffer()
+    return encode(obj, protocol).getbuffer()
+
+
+def _dump(self: Any, obj: Any) -> None:
+    """For those who drive a pickler themselves, as torch's queue does."""
+    transfer = _transfer().Transfer(self, obj, None, None)
+    if type(self) is ForkingPickler and (settings.fix or settings.has_decorated):
+        transfer.send_message(None)
+        return
+    try:
+        plain_dump(self, obj)
+    except Exception as error:
+        transfer.failed(error)
+        raise
+
+
+class View:
+    """Lets an unpickler read a large message without a second copy of it."""
+
+    def __init__(self, data: Any) -> None:
+        self._data, self._at = memoryview(data), 0
+
+    def _take(self, size: int) -> memoryview:
+        taken = self._data[self._at : self._at + size]
+        self._at += len(taken)
+        return taken
+
+    def read(self, size: int) -> bytes:
+        return bytes(self._take(size))
+
+    def readinto(self, target: Any) -> int:
+        taken = self._take(len(target))
+        target[: len(taken)] = taken
+        return len(taken)
+
+    def readline(self) -> bytes:
+        line = b""
+        while not line.endswith(b"\n") and (byte := self.read(1)):
+            line += byte
+        return line
+
+
+def decode(data: Any, recover: Callable[[Any], Any] | None = None, describe: Describe | None = None) -> Any:
+    """Uses an unpickler, as only its memo can tell how far a failed load got."""
+    if len(data) < _LARGE:
+        data = bytes(data)
+        if data.startswith(_FRAMED) and 0x93 not in data:
+            return pickle.loads(data)  # it names no class or function, so no code will run
+        unpickler = pickle.Unpickler(BytesIO(data))
+    elif not bytes(data[:2]).startswith(_FRAMED):  # no frames, so every opcode would be a call to `read`
+        unpickler = pickle.Unpickler(BytesIO(data))
+    else:
+        unpickler = pickle.Unpickler(View(data))  # type: ignore[arg-type]
+    try:
+        return unpickler.load()
+    except Exception as error:
+        from spawnsafe.hooks.arrival import LoadFailure
+
+        failure = LoadFailure(error, unpickler, BytesIO(data), describe)
+        if recover := recover or recoveries.get(failure.root_name):
+            return recover(failure)
+        failure.annotate()
+        raise
+
+
+def _loads(data: Any, /, **options: Any) -> Any:
+    return pickle.loads(data, **options) if options or not settings.installed else decode(data)
+
+
+def patch(reduction: Any, patches: Patches) -> None:
+    require(ForkingPickler, "dumps dump")
+    if is_stock(ForkingPickler.dumps) and "dump" not in vars(ForkingPickler):
+        patches.set(ForkingPickler, "dumps", classmethod(_dumps))
+        patches.set(ForkingPickler, "dump", _dump)
+
+
+def patch_loads(reduction: Any, patches: Patches) -> None:
+    require(ForkingPickler, "loads")
+    if ForkingPickler.loads is pickle.loads:
+        patches.set(ForkingPickler, "loads", staticmethod(_loads))

@@ -1,0 +1,92 @@
+"""Patches that can be undone exactly, and that wait until their module is imported."""
+
+from __future__ import annotations
+
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import ModuleType
+    from typing import Any
+
+_ABSENT = object()
+
+
+class Unsupported(Exception):
+    """This Python lacks a private name that a route relies on."""
+
+
+def require(owner: Any, names: str) -> None:
+    for name in names.split():
+        if not hasattr(owner, name):
+            raise Unsupported(f"{owner.__name__}.{name}")
+
+
+class Patches:
+    """Also an import finder, for as long as some module is awaited."""
+
+    def __init__(self) -> None:
+        self._applied: list[tuple[object, str, object, object]] = []
+        self._awaited: dict[str, Callable[[Any, Patches], None]] = {}
+
+    def set(self, owner: Any, name: str, value: object) -> None:
+        self._applied.append((owner, name, vars(owner).get(name, _ABSENT), value))
+        setattr(owner, name, value)
+
+    def on_import(self, module: str, patch: Callable[[Any, Patches], None]) -> None:
+        if module in sys.modules:
+            __import__(module)  # waits, if another thread is halfway through it
+            self._apply(sys.modules[module], patch)
+            return
+        self._awaited[module] = patch
+        if self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def _apply(self, module: ModuleType, patch: Callable[[Any, Patches], None]) -> None:
+        try:
+            patch(module, self)
+        except Unsupported as missing:
+            from spawnsafe.report.publish import say_once
+
+            say_once(f"this Python has no {missing}, so {module.__name__} is left as it is")
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if name not in self._awaited:
+            return None
+        others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec is not None:
+            spec.loader = _Loader(spec.loader, self._imported)  # type: ignore[assignment]
+        return spec
+
+    def _imported(self, module: ModuleType) -> None:
+        if patch := self._awaited.pop(module.__name__, None):
+            self._apply(module, patch)
+
+    def undo(self) -> None:
+        """A patch that someone else has since wrapped stays where it is. Ours do nothing while we are off."""
+        self._awaited.clear()
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
+        for owner, name, original, value in reversed(self._applied):
+            if vars(owner).get(name) is not value:
+                continue
+            if original is _ABSENT:
+                delattr(owner, name)
+            else:
+                setattr(owner, name, original)
+        self._applied.clear()
+
+
+class _Loader:
+    def __init__(self, loader: Any, then: Callable[[ModuleType], None]) -> None:
+        self._loader, self._then = loader, then
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: Any) -> None:
+        module.__spec__.loader = module.__loader__ = self._loader
+        self._loader.exec_module(module)
+        self._then(module)

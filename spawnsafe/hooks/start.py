@@ -1,0 +1,117 @@
+"""The patches around a worker's start. The work itself is in `launch`, which loads at the first start."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+
+from spawnsafe.hooks import messages
+from spawnsafe.hooks.patching import Patches, require
+from spawnsafe.system import settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+def patch_dump(reduction: Any, patches: Patches) -> None:
+    """Each kind of Popen calls `reduction.dump` twice: for the preparation data, then for the Process."""
+    require(reduction, "dump context pickle")
+    require(reduction.context, "get_spawning_popen")
+    original = reduction.dump
+
+    @functools.wraps(original)
+    def dump(obj: object, file: Any, protocol: int | None = None) -> None:
+        popen = reduction.context.get_spawning_popen()
+        if popen is None or not (settings.installed or settings.has_decorated):
+            return original(obj, file, protocol)
+        if type(obj) is dict and "sys_path" in obj and "_spawnsafe_preparation" not in vars(popen):
+            popen._spawnsafe_preparation = obj  # what it must say depends on the Process
+            return None
+        from spawnsafe.hooks.launch import launch
+
+        preparation = vars(popen).pop("_spawnsafe_preparation", None)
+        foreign = not messages.is_stock(original) or reduction.ForkingPickler is not messages.ForkingPickler
+        return launch(popen, preparation, obj, file, protocol, original if foreign or not messages.is_ours() else None)
+
+    patches.set(reduction, "dump", dump)
+
+
+def patch_process(process: Any, patches: Patches) -> None:
+    original = process.BaseProcess.start
+
+    @functools.wraps(original)
+    def start(self: Any) -> None:
+        from spawnsafe.system import internals, ledger
+
+        if settings.installed:
+            ledger.share()  # before a fork, too
+        try:
+            original(self)
+        finally:
+            internals.release_held()
+
+    patches.set(process.BaseProcess, "start", start)
+
+
+def patch_contexts(context: Any, patches: Patches) -> None:
+    if sys.platform != "linux":
+        return
+    require(context, "SpawnProcess ForkServerProcess")
+    for cls, method in ((context.SpawnProcess, "spawn"), (context.ForkServerProcess, "forkserver")):
+        require(cls, "_Popen")
+        patches.set(cls, "_Popen", staticmethod(functools.partial(_popen, cls._Popen, method)))
+
+
+def _popen(original: Any, method: str, process: Any) -> Any:
+    if not settings.fast:
+        return original(process)
+    from spawnsafe.hooks.template import popen
+
+    return popen(process, method, original)
+
+
+def patch_fork_server(forkserver: Any, patches: Patches) -> None:
+    """From 3.14 the server imports the script, before any worker could bring spawnsafe along."""
+    require(forkserver, "util ForkServer")
+    require(forkserver.util, "spawnv_passfds")
+    original = forkserver.util.spawnv_passfds
+
+    def spawnv_passfds(path: Any, args: Any, passfds: Any) -> int:
+        at = next((at for at, arg in enumerate(args) if "multiprocessing.forkserver import main" in os.fsdecode(arg)), None)
+        if at is not None and settings.installed:
+            from spawnsafe.hooks.launch import server_command
+
+            args = [*args[:at], server_command(args[at]), *args[at + 1 :]]
+        return original(path, args, passfds)
+
+    patches.set(forkserver.util, "spawnv_passfds", spawnv_passfds)
+
+
+def patch_threads(threading: Any, patches: Patches) -> None:
+    original = threading.excepthook
+
+    def excepthook(args: Any) -> None:
+        original(args)
+        if settings.note_threads:
+            from spawnsafe.hooks.thread_crash import add_note
+
+            add_note(args)
+
+    if settings.note_threads:
+        patches.set(threading, "excepthook", excepthook)
+
+
+def prefer_method(method: str) -> Any:
+    """`set_start_method` would make the program's own call fail with "context has already been set"."""
+    from multiprocessing import context, get_context
+
+    default: Any = context._default_context
+    before = default._default_context, default._actual_context
+    default._default_context, default._actual_context = get_context(method), None
+
+    def restore() -> None:
+        default._default_context, default._actual_context = before
+
+    return restore

@@ -1,0 +1,115 @@
+"""Databases, network clients and inference engines."""
+
+from __future__ import annotations
+
+import os
+
+from spawnsafe.kinds import files
+from spawnsafe.kinds.kind import PER_PROCESS, Kind, Trip, Unmovable, fails_alone
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spawnsafe.kinds.kind import Reduction
+
+
+def _carry_hdf5(node: Any, trip: Trip) -> Reduction:
+    if not node.id.valid:
+        raise Unmovable("its file is closed")
+    file = node.file
+    if file.mode != "r":
+        raise Unmovable("its file is open for writing, and HDF5 allows one writer")
+    if file.driver not in ("sec2", "windows") or node.name is None:
+        raise Unmovable("it was opened with a driver whose settings cannot be read back")
+    fd = None if os.name == "nt" else file.id.get_vfd_handle()
+    name = None if type(node) is type(file) else node.name
+    return _reopen_hdf5, (files.identify(file.filename, fd), file.swmr_mode, name)
+
+
+def _reopen_hdf5(identity: files.Identity, swmr: bool, name: str | None) -> Any:
+    import h5py
+
+    file = h5py.File(files.verify(identity), "r", swmr=swmr)
+    return file if name is None else file[name]
+
+
+def _carry_lmdb(environment: Any, trip: Trip) -> Reduction:
+    try:
+        flags, info, path = environment.flags(), environment.info(), environment.path()
+    except Exception:
+        raise Unmovable("it is closed") from None
+    if not flags["readonly"]:
+        raise Unmovable("it is open for writing")
+    options = {name: flags[name] for name in ("subdir", "readonly", "lock", "readahead", "meminit")}
+    # max_dbs cannot be read back, but it is only a ceiling.
+    options |= {"max_readers": info["max_readers"], "map_size": info["map_size"], "max_dbs": 128}
+    return _reopen_lmdb, (files.identify(path), options)
+
+
+_environments: dict[object, Any] = {}
+
+
+def _reopen_lmdb(identity: files.Identity, options: dict) -> Any:
+    """LMDB forbids a process to open one environment twice."""
+    import lmdb
+
+    try:
+        _environments[identity].flags()
+    except (KeyError, lmdb.Error):
+        _environments[identity] = lmdb.open(files.verify(identity), create=False, **options)
+    return _environments[identity]
+
+
+def _resource(name: str, types: str, why: str, **rest: Any) -> Kind:
+    return Kind(name, types, why=why, fix="create it in the worker", edit=PER_PROCESS, **rest)
+
+
+KINDS = [
+    _resource(
+        "HDF5 file",
+        "h5py._hl.files.File h5py._hl.group.Group h5py._hl.dataset.Dataset",
+        "an open HDF5 file belongs to the process that opened it",
+        carry=_carry_hdf5,
+        parts=lambda node: (),
+        traits="reopens",
+    ),
+    _resource(
+        "LMDB environment",
+        "builtins.Environment lmdb.cffi.Environment lmdb.Environment lmdb.cpython.Environment",
+        "an open environment belongs to the process that opened it",
+        when=lambda environment, trip: hasattr(type(environment), "reader_check"),
+        carry=_carry_lmdb,
+        parts=lambda environment: (),
+        traits="reopens",
+    ),
+    _resource(
+        "database connection",
+        "sqlite3.Connection sqlite3.Cursor psycopg2.extensions.connection psycopg.Connection"
+        " pymysql.connections.Connection duckdb.duckdb.DuckDBPyConnection _duckdb.DuckDBPyConnection",
+        "its transaction and settings live in this process, and cannot be read back",
+        when=fails_alone,
+    ),
+    _resource(
+        "TLS state",
+        "ssl.SSLSocket ssl.SSLObject _ssl._SSLContext",
+        "its keys and settings live in this process's OpenSSL, and cannot be read back",
+    ),
+    _resource(
+        "client",
+        "botocore.client.BaseClient boto3.resources.base.ServiceResource boto3.session.Session"
+        " sqlalchemy.engine.base.Engine sqlalchemy.engine.base.Connection sqlalchemy.orm.session.Session"
+        " redis.client.Redis pymongo.mongo_client.MongoClient pymongo.synchronous.mongo_client.MongoClient"
+        " httpx.Client httpx.AsyncClient aiohttp.client.ClientSession urllib3.poolmanager.PoolManager"
+        " grpc._channel.Channel google.cloud.client.Client openai.OpenAI zmq.sugar.socket.Socket",
+        "it owns connections and TLS state, and each process needs its own",
+        when=fails_alone,
+    ),
+    _resource(
+        "inference engine",
+        "onnxruntime.capi.onnxruntime_inference_collection.Session tensorflow.python.client.session.BaseSession"
+        " torch.jit._script.RecursiveScriptModule",
+        "its graph lives in compiled code, and each process needs its own",
+        when=fails_alone,
+    ),
+]

@@ -1,0 +1,277 @@
+"""Open files. Readers and appenders are opened again; nothing is ever created or truncated."""
+
+from __future__ import annotations
+
+import codecs
+import gc
+import io
+import os
+import stat
+import sys
+
+from spawnsafe.kinds.kind import PER_PROCESS, Call, Kind, Trip, Unmovable, fails_alone
+from spawnsafe.program.ownership import dotted_name, own_attributes
+from spawnsafe.system.internals import Descriptor
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spawnsafe.kinds.kind import Reduction
+
+    Identity = tuple[str, int, int]
+
+_STANDARD = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
+_NEWLINES = ("", "\n", "\r", "\r\n")
+_COMPRESSED = ("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile")
+
+
+def identify(name: object, fd: int | None = None) -> Identity:
+    """The path of an open file, once it is known to lead to that very file."""
+    if not isinstance(name, (str, bytes, os.PathLike)):
+        raise Unmovable("it has no path by which to open it again")
+    path = os.path.abspath(os.fsdecode(name))
+    try:
+        found = os.stat(path)
+        same = fd is None or os.path.samestat(found, os.fstat(fd))
+    except OSError:
+        same = False
+    if not same:
+        raise Unmovable("its path no longer leads to the file that is open")
+    if fd is not None and not stat.S_ISREG(found.st_mode) and path != os.devnull:
+        raise Unmovable("it is a pipe or a device, which cannot be opened again at the same point")
+    return path, found.st_dev, found.st_ino
+
+
+def verify(identity: Identity) -> str:
+    if identify(identity[0]) != identity:
+        raise Unmovable("its file was replaced before the worker could open it")
+    return identity[0]
+
+
+def _standard_name(stream: object) -> tuple[str, bool] | None:
+    for name in _STANDARD:
+        candidate = getattr(sys, name)
+        if stream is candidate and _is_console(candidate):
+            return name, False
+        if type(candidate) is io.TextIOWrapper and _is_console(candidate) and stream is candidate.buffer:
+            return name, True
+    return None
+
+
+def _is_console(stream: Any) -> bool:
+    """A file that the program has put in place of sys.stdout is still that file."""
+    try:
+        return type(stream) is not io.TextIOWrapper or type(stream.name) is int or stream.fileno() <= 2
+    except (AttributeError, ValueError):
+        return True
+
+
+def _carry_standard(stream: object, trip: Trip) -> Reduction:
+    return _standard_stream, _standard_name(stream)
+
+
+def _standard_stream(name: str, binary: bool) -> Any:
+    if name == "stdin":  # multiprocessing replaces it after the load, and closes this one
+        return open(os.devnull, "rb" if binary else "r")
+    stream = getattr(sys, name)
+    return stream.buffer if binary else stream
+
+
+class _Appender(io.BufferedWriter):
+    """Workers exit, or are terminated, without flushing their files."""
+
+    def write(self, data: Any) -> int:
+        count = super().write(data)
+        self.flush()
+        return count
+
+
+def _carry_binary(stream: Any, trip: Trip) -> Reduction:
+    if stream.closed:
+        raise Unmovable("it is closed")
+    raw = getattr(stream, "raw", stream)
+    if type(raw) is not io.FileIO:
+        raise Unmovable("it reads from something that is not a file")
+    if raw.mode not in ("rb", "ab"):
+        raise Unmovable("it is open for writing, and a second handle would overwrite what the first one writes")
+    if raw.mode == "ab" and not trip.dry:
+        stream.flush()
+    position = stream.tell() if raw.mode == "rb" and raw.seekable() else 0
+    return _reopen, (identify(raw.name, raw.fileno()), raw.mode, position, raw is not stream)
+
+
+def _reopen(identity: Identity, mode: str, position: int, buffered: bool) -> Any:
+    raw = io.FileIO(verify(identity), mode, opener=lambda path, flags: os.open(path, flags & ~os.O_CREAT))
+    if mode == "rb":
+        raw.seek(position)
+    return raw if not buffered else io.BufferedReader(raw) if mode == "rb" else _Appender(raw)
+
+
+def _newline(text: Any) -> str | None:
+    """The `newline=` argument has no attribute, but the wrapper holds it right after its codec."""
+    held = gc.get_referents(text)
+    codec_types = (io.IncrementalNewlineDecoder, codecs.IncrementalDecoder, codecs.IncrementalEncoder)
+    last = max(at for at, each in enumerate(held) if isinstance(each, codec_types))
+    first, second = held[last + 1 : last + 3]
+    if type(first) is not str or first not in _NEWLINES:
+        return None
+    if type(held[last]) is not io.IncrementalNewlineDecoder:
+        return first
+    # Universal newlines. What follows the codec is "", or else the text that is decoded but unread.
+    if first == "" and type(second) is tuple and text.buffer.tell() and not text.buffer.peek(1):
+        raise Unmovable("its newline setting cannot be read back")
+    return "" if first == "" else None
+
+
+def _carry_text(text: Any, trip: Trip) -> Reduction:
+    if text.closed:
+        raise Unmovable("it is closed")
+    if text.writable() and not trip.dry:
+        text.flush()
+    if type(text.buffer) is io.BytesIO:
+        raise Unmovable("it writes to memory, of which the worker would have only a copy")
+    require_movable(text.buffer, trip)
+    try:
+        position = text.tell() if text.readable() else None
+    except OSError:
+        raise Unmovable("it was read with next() or a for loop, after which Python hides its position") from None
+    settings = text.encoding, text.errors, _newline(text)
+    return _wrap_text, (text.buffer, settings, position, own_attributes(text))
+
+
+def _wrap_text(buffer: Any, settings: tuple, position: int | None, attributes: dict) -> Any:
+    if not issubclass(type(buffer), io.IOBase):
+        raise Unmovable("its file could not be opened again")
+    text = io.TextIOWrapper(buffer, *settings, write_through=True)
+    vars(text).update(attributes)
+    if position is not None:
+        text.seek(position)
+    return text
+
+
+def require_movable(stream: Any, trip: Trip) -> None:
+    """Raises `Unmovable` unless the stream under a wrapper can be carried too."""
+    if _standard_name(stream):
+        return
+    if dotted_name(type(stream)) in _COMPRESSED:
+        _carry_compressed(stream, trip)
+    elif type(stream) is io.TextIOWrapper:
+        _carry_text(stream, trip)
+    elif type(stream) in (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, _Appender):
+        _carry_binary(stream, trip)
+    elif type(stream) is not io.BytesIO:
+        raise Unmovable("it wraps a stream that cannot be opened again")
+
+
+def _carry_compressed(stream: Any, trip: Trip) -> Reduction:
+    if stream.closed or stream.writable():
+        raise Unmovable("it is closed or being written, and only one process can finish a compressed file")
+    attributes = own_attributes(stream)
+    file = attributes.get("myfileobj") or (attributes.get("_closefp") and attributes.get("_fp"))
+    if not file:
+        raise Unmovable("it was opened on another stream, in which its start is not known")
+    options = getattr(stream._buffer.raw, "_decomp_args", {}) if "lzma" in dotted_name(type(stream)) else {}
+    return _reopen_compressed, (type(stream), identify(file.name, file.fileno()), options, stream.tell())
+
+
+def _reopen_compressed(cls: Any, identity: Identity, options: dict, position: int) -> Any:
+    stream = cls(verify(identity), "rb", **options)
+    stream.seek(position)
+    return stream
+
+
+def _carry_archive(archive: Any, trip: Trip) -> Reduction:
+    attributes = own_attributes(archive)
+    file = attributes.get("fp") or attributes.get("fileobj")
+    if archive.mode != "r":
+        raise Unmovable("it is being written, and only one process can finish an archive")
+    if file is not None:
+        require_movable(file, trip)
+    return archive.__reduce_ex__(trip.protocol)
+
+
+def _carry_npz(archive: Any, trip: Trip) -> Reduction:
+    if archive.zip is None or type(archive.zip.fp) is not io.BufferedReader:
+        raise Unmovable("it is closed, or was not opened from a path")
+    return _reopen_npz, (identify(archive.zip.fp.name, archive.zip.fp.fileno()), archive.allow_pickle)
+
+
+def _reopen_npz(identity: Identity, allow_pickle: bool) -> Any:
+    import numpy
+
+    return numpy.load(verify(identity), allow_pickle=allow_pickle)
+
+
+def _carry_handler(handler: Any, trip: Trip) -> Reduction:
+    """A handler flushes each record, so at a worker's start it can share even a file opened with 'w'."""
+    function, args, state = handler.__reduce_ex__(trip.protocol)[:3]
+    state = dict(state)
+    if "baseFilename" in state:
+        state["mode"] = "a"
+    stream = state.get("stream")
+    if type(stream) is io.TextIOWrapper:
+        try:
+            require_movable(stream, trip)
+        except Unmovable:
+            if not trip.starting or stream.closed:
+                raise
+            fd = -1 if trip.dry else Descriptor(stream.fileno())
+            state["stream"] = Call(_share_log, fd, stream.encoding, stream.errors)
+    return function, args, state
+
+
+def _share_log(fd: int, encoding: str, errors: str) -> Any:
+    return io.TextIOWrapper(_Appender(io.FileIO(fd, "w")), encoding, errors, write_through=True)
+
+
+def _file_kind(name: str, types: str, carry: Any = None, traits: str = "reopens whole", when: Any = None) -> Kind:
+    return Kind(
+        name,
+        types,
+        when=when,
+        why="an open file belongs to the process that opened it",
+        fix="send the path, and open it in the worker",
+        edit=PER_PROCESS,
+        carry=carry,
+        traits=traits,
+    )
+
+
+KINDS = [
+    Kind(
+        "standard stream",
+        "_io._IOBase",
+        when=lambda stream, trip: _standard_name(stream) and type(stream) is not io.StringIO,
+        why="each process has its own sys.stdin, sys.stdout and sys.stderr",
+        fix="look up sys.stdout or sys.stderr where it is used, instead of storing it",
+        carry=_carry_standard,
+        parts=lambda stream: (),
+        traits="subclass",
+    ),
+    _file_kind("file", "_io.TextIOWrapper", _carry_text),
+    _file_kind(
+        "file",
+        f"_io.FileIO _io.BufferedReader _io.BufferedWriter _io.BufferedRandom {dotted_name(_Appender)}",
+        _carry_binary,
+    ),
+    _file_kind("compressed file", " ".join(_COMPRESSED), _carry_compressed),
+    _file_kind("archive", "zipfile.ZipFile tarfile.TarFile", _carry_archive, "subclass whole", fails_alone),
+    _file_kind("archive", "numpy.lib.npyio.NpzFile numpy.lib._npyio_impl.NpzFile", _carry_npz),
+    _file_kind("file reader", "zipfile.ZipExtFile _csv.reader _csv.writer _csv.Reader _csv.Writer"),
+    Kind(
+        "temporary file",
+        "tempfile._TemporaryFileWrapper",
+        why="it is deleted when it is closed, so only one process can own it",
+        fix="send its .name, and keep the file open until the worker is done",
+    ),
+    Kind(
+        "log handler",
+        "logging.Handler",
+        when=fails_alone,
+        why="a handler holds a lock and an open stream",
+        fix="keep the logger's name, and call logging.getLogger(name) in the worker",
+        carry=_carry_handler,
+        traits="subclass whole",
+    ),
+]

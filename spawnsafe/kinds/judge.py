@@ -1,0 +1,153 @@
+"""Decides what becomes of one object: it pickles as usual, or is carried, left behind or refused."""
+
+from __future__ import annotations
+
+import _thread
+import pickle
+from collections.abc import Callable
+from types import FunctionType
+
+from spawnsafe.kinds.classes import FAULTY_HOOK, FORWARDER, has_builtin_hooks
+from spawnsafe.kinds.kind import FAILS, Kind, Trip, Unmovable
+from spawnsafe.kinds.last_resort import UNKNOWN
+from spawnsafe.kinds.table import kinds_of
+from spawnsafe.program.ownership import class_name, definer, dotted_name, is_users_file
+from spawnsafe.report.outcomes import CARRIED, REFUSED
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from types import CodeType
+    from typing import Any
+
+    from spawnsafe.kinds.kind import Reduction
+
+PRIVATE_MARK = "__spawnsafe_picklable__"
+_REFUSALS = (TypeError, ValueError, AttributeError, RuntimeError, pickle.PicklingError)
+
+
+class Verdict:
+    """A culprit and its fate."""
+
+    def __init__(self, obj: object, kind: Kind, trip: Trip) -> None:
+        self.obj, self.kind, self.stock = obj, kind, kind.stock
+        self.private = bool(trip.private)
+        self.outcome = kind.otherwise
+        self.reduction: Any = None
+        self.error: BaseException | None = None
+        self.hook: CodeType | None = None
+        self._reason = ""
+        try:
+            if kind.carry and ("subclass" in kind.traits or dotted_name(type(obj)) in kind.types):
+                self.reduction, self.outcome = kind.carry(obj, trip), CARRIED
+        except Unmovable as unmovable:
+            self._reason = str(unmovable)
+        if (self.outcome != CARRIED or "channel" in kind.traits) and not trip.inheriting and trip.sender.is_direct(obj):
+            self.outcome, self.reduction = REFUSED, None
+
+    @property
+    def reason(self) -> str:
+        return self._reason or (self.kind.why if isinstance(self.kind.why, str) else self.kind.why(self.obj))
+
+    def blame(self, error: BaseException, hook: CodeType | None) -> Verdict:
+        self.error, self.hook, self.stock = error, hook, FAILS
+        if self.kind is FAULTY_HOOK:
+            name = f"{class_name(type(self.obj))}.{hook.co_name}" if hook else "pickling it"
+            self._reason = f"{name} raised {type(error).__name__}"
+        return self
+
+
+def is_taught(cls: type, trip: Trip) -> bool:
+    """Whether pickle has a reducer for the class, other than the one that @picklable adds for locks."""
+    return cls in trip.table and not hasattr(trip.table[cls], PRIVATE_MARK)
+
+
+def find_kind(obj: object, trip: Trip, stocks: tuple[str, ...] | None = None) -> Kind | None:
+    for kind in kinds_of(type(obj)):
+        if stocks and kind.stock not in stocks:
+            continue
+        if is_taught(type(obj), trip) and "reducer" not in kind.traits:
+            continue
+        if "locked" in kind.traits and is_taught(_thread.LockType, trip):
+            continue
+        if kind.when is None or kind.when(obj, trip):
+            return kind
+    return None
+
+
+def examine(obj: Any, trip: Trip) -> tuple[Verdict | None, Any]:
+    """The verdict, if the object is a culprit, and what to send. Each of its hooks runs once."""
+    try:
+        if kind := find_kind(obj, trip):
+            verdict = Verdict(obj, kind, trip)
+            return verdict, verdict.reduction
+        return None, _reduce_as_usual(obj, trip)
+    except Exception as error:
+        verdict = _judge_failure(obj, error, trip)
+        return verdict, verdict.reduction
+
+
+def _reduce_as_usual(obj: Any, trip: Trip) -> Any:
+    cls = type(obj)
+    if is_taught(cls, trip):
+        return trip.table[cls](obj)
+    if cls is FunctionType or issubclass(cls, type):
+        return NotImplemented
+    reduction = obj.__reduce_ex__(trip.protocol)
+    if type(reduction) is str:  # a global, which may not be where it claims to be
+        pickle.dumps(obj)
+    return reduction
+
+
+def _judge_failure(obj: object, error: Exception, trip: Trip) -> Verdict:
+    stack, traceback = [], error.__traceback__
+    while traceback:
+        stack.append(traceback.tb_frame.f_code)
+        traceback = traceback.tb_next
+    if isinstance(error, RecursionError) and len(stack) < 30:
+        raise error  # the graph is too deep, and this object is only the last straw
+    hook = next((code for code in stack if is_users_file(code.co_filename)), None)
+    cls = type(obj)
+    if definer(cls, "__getattr__") and has_builtin_hooks(cls) and not isinstance(error, TypeError):
+        try:
+            return Verdict(obj, FORWARDER, trip).blame(error, hook)
+        except Exception:
+            return Verdict(obj, UNKNOWN, trip).blame(error, hook)
+    if hook is None and isinstance(error, _REFUSALS):
+        return Verdict(obj, UNKNOWN, trip).blame(error, None)
+    return Verdict(obj, FAULTY_HOOK, trip).blame(error, hook)
+
+
+def is_private(cls: type) -> bool:
+    return definer(cls, PRIVATE_MARK) is not None
+
+
+class Scope(tuple):
+    """A reduce value that knows when it has been dealt with, since picklers drop it right then."""
+
+    close: Callable[[], object]
+
+    def __del__(self) -> None:
+        self.close()
+
+
+def enter_private(reduction: Reduction, trip: Trip) -> Scope:
+    """Counts as inside a @picklable instance for as long as the pickler works on the result."""
+
+    def leave() -> None:
+        trip.private -= 1
+
+    scope = Scope(reduction)
+    scope.close = leave
+    trip.private += 1
+    return scope
+
+
+def settle(reduction: Any) -> tuple[Any, Any]:
+    """A reduce value to keep and one to send: its item iterators can be read only once."""
+    if not isinstance(reduction, tuple):
+        return None, reduction
+    if len(reduction) < 4:
+        return (plain := tuple(reduction)), plain
+    items = [None if each is None else list(each) for each in reduction[3:5]]
+    again = [None if each is None else iter(each) for each in items]
+    return (*reduction[:3], *items), (*reduction[:3], *again, *reduction[5:])

@@ -1,0 +1,124 @@
+"""What a kind is, and what it is told about the journey."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Iterable
+
+from spawnsafe.report.outcomes import LEFT_BEHIND
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    Reduction = tuple[Any, ...]
+
+# What plain Python does with the object.
+FAILS = "fails"  # pickling raises
+DOOMED = "doomed"  # it pickles, and the worker is sure to fail
+DOUBTFUL = "doubtful"  # it pickles, and the worker is likely to fail
+DIFFERS = "differs"  # it arrives, but not as it would under fork
+FINE = "fine"  # it arrives; fix mode only sends it in a sturdier way
+
+# Edits that can be spelled out when the culprit is an attribute of one of the user's classes.
+PER_PROCESS = "per_process"
+PICKLABLE = "picklable"
+
+
+class Unmovable(Exception):
+    """Raised by `carry` when this one object of the kind has no equivalent. It holds the reason."""
+
+
+class Sender:
+    """What a kind may ask of whoever sends the payload."""
+
+    def is_direct(self, obj: object) -> bool:
+        """Whether the object is itself the target, an argument, an item or a result."""
+        return False
+
+    def holds(self, obj: object) -> bool:
+        """Whether the payload is known to have a strong reference to the object."""
+        return False
+
+    def is_handled(self) -> bool:
+        """Whether the program catches this payload's failure to pickle, as it does under fork."""
+        return False
+
+
+class Trip:
+    """One payload on its way."""
+
+    dry = False  # only looking: nothing may be flushed or opened
+    inheriting = False  # these are globals, of which fork gives each worker a private copy
+    private = 0  # how many @picklable instances enclose the object at hand
+
+    def __init__(self, sender: Sender, table: Any, protocol: int | None, *, starting: bool, afresh: bool) -> None:
+        self.sender, self.table = sender, table
+        self.protocol = pickle.DEFAULT_PROTOCOL if protocol is None else protocol
+        if self.protocol < 0:
+            self.protocol = pickle.HIGHEST_PROTOCOL
+        self.starting = starting  # descriptors and shared memory can be handed over
+        self.afresh = afresh  # the receiver has imported the program for itself
+        self.shared: dict[object, Any] = {}  # stand-ins that several objects must have in common
+
+
+class Call:
+    """Arrives as the result of a call."""
+
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self.reduction = function, args
+
+    def __reduce__(self) -> Reduction:
+        return self.reduction
+
+
+class Kind:
+    """One row of the table. `types` are dotted names, so that no package need be imported."""
+
+    def __init__(
+        self,
+        name: str,
+        types: str,
+        *,
+        why: str | Callable[[Any], str] = "",
+        fix: str = "",
+        edit: str | None = None,
+        when: Callable[[Any, Trip], object] | None = None,
+        carry: Callable[[Any, Trip], Reduction] | None = None,
+        parts: Callable[[Any], Iterable[tuple[str, object]]] | None = None,
+        label: Callable[[Any], str] | None = None,
+        stock: str = FAILS,
+        otherwise: str = LEFT_BEHIND,
+        traits: str = "",
+    ) -> None:
+        self.name, self.types = name, types.split()
+        self.why, self.fix, self.edit, self.label = why, fix, edit, label
+        self.when, self.carry, self.stock, self.otherwise = when, carry, stock, otherwise
+        self.parts = parts  # the steps to what `carry` sends, where they are not plain attributes
+        self.traits = frozenset(traits.split())
+
+
+# Traits, as `Kind` takes them:
+#   channel    refused when it is itself an argument, since it was meant to be shared
+#   code       a function or class, which has a line of its own
+#   locked     fails only through its locks, so not in a program that has taught pickle about locks
+#   reducer    applies although multiprocessing has a reducer for the type
+#   reopens    is rebuilt from a path, which may be gone by the time that it arrives
+#   subclass   `carry` also suits subclasses
+#   whole      what is carried inside it is not listed
+
+
+class _Sink:
+    write = staticmethod(lambda data: None)
+
+
+SINK = _Sink()
+
+
+def fails_alone(obj: object, trip: Trip) -> bool:
+    """For types that pickle in some states or versions. Plain pickle duplicates no descriptor."""
+    try:
+        pickle.Pickler(SINK, trip.protocol).dump(obj)
+    except Exception:
+        return True
+    return False

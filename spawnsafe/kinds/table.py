@@ -1,0 +1,109 @@
+"""The table of kinds, and the users' additions to it."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from functools import lru_cache
+
+from spawnsafe.kinds import arrays, classes, clients, code, files, generators, processes, threads, values
+from spawnsafe.kinds.kind import FINE, Kind, fails_alone
+from spawnsafe.program.namespaces import canonical
+from spawnsafe.program.ownership import class_module, class_name, definer, dotted_name, lineage
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+# Of several kinds for one object, the first that applies is taken.
+KINDS = [
+    kind
+    for family in (code, generators, threads, processes, files, arrays, values, clients, classes)
+    for kind in family.KINDS
+]
+
+_BY_TYPE: dict[str, list[Kind]] = {}
+for _kind in KINDS:
+    for _name in _kind.types:
+        _BY_TYPE.setdefault(_name, []).append(_kind)
+
+# The standard library's hooks that do nothing but hand over the object's contents.
+_HARMLESS_MODULES = frozenset(
+    "builtins collections _collections types datetime _datetime decimal fractions enum pathlib pathlib._local"
+    " uuid dataclasses".split()
+)
+_MOST_CACHED = 4096
+
+registered: dict[str, Callable[[Any], Any]] = {}
+_kinds_by_class: dict[type, list[Kind]] = {}
+inert: set[type] = set()  # classes seen to pickle plainly, at whose instances no pickler need look
+
+
+def forget() -> None:
+    _kinds_by_class.clear()
+    can_be_inert.cache_clear()
+    inert.clear()
+
+
+def register(cls: type | str, reducer: Callable[[Any], Any]) -> None:
+    if not callable(reducer):
+        raise TypeError("the reducer must be a function that takes the object and returns (callable, args)")
+    if not (isinstance(cls, type) or (isinstance(cls, str) and "." in cls)):
+        raise TypeError("register() takes a class or a dotted name, such as 'redis.client.Redis'")
+    registered[cls if isinstance(cls, str) else f"{canonical(class_module(cls))}.{class_name(cls)}"] = reducer
+    forget()
+
+
+def adopt(parents: dict[str, Callable[[Any], Any]]) -> None:
+    registered.update(parents)
+    forget()
+
+
+def _registered_kinds(base: type) -> list[Kind]:
+    """A class is known by where it is defined, and by any package above that which exports it."""
+    module, name = canonical(class_module(base)), class_name(base)
+    for key, reducer in registered.items():
+        package, _, exported = key.rpartition(".")
+        if key == f"{module}.{name}" or getattr(sys.modules.get(package), "__dict__", {}).get(exported) is base:
+            options: dict[str, Any] = {"carry": lambda obj, trip, reducer=reducer: reducer(obj), "traits": "subclass reducer whole"}
+            why, fix = "pickle cannot send it without the reducer that is registered for it", "give its class a __reduce__"
+            return [
+                Kind("registered", key, when=fails_alone, why=why, fix=fix, **options),
+                Kind("registered", key, stock=FINE, **options),
+            ]
+    return []
+
+
+def kinds_of(cls: type) -> list[Kind]:
+    if (known := _kinds_by_class.get(cls)) is not None:
+        return known
+    if len(_kinds_by_class) > _MOST_CACHED:  # the cache must not keep local classes alive for ever
+        forget()
+    found: set[Kind] = set()
+    for base in lineage(cls):
+        found.update(_BY_TYPE.get(dotted_name(base), ()))
+        # A subclass that says how it is pickled is left to do so. pickle never asks a metaclass.
+        if not issubclass(cls, type) and not _keeps_nature(base) and base.__dict__.keys() & classes.PICKLING_HOOKS:
+            break
+    if definer(cls, "__getattr__"):
+        found.update(_BY_TYPE["__getattr__"])
+    users = [kind for base in lineage(cls) if registered for kind in _registered_kinds(base)]
+    kinds = _kinds_by_class[cls] = users + sorted(found, key=KINDS.index)
+    return kinds
+
+
+def _keeps_nature(base: type) -> bool:
+    """These libraries' subclasses have hooks that still end in the base class's way of pickling."""
+    return class_module(base).partition(".")[0] in ("builtins", "_io", "multiprocessing", "numpy", "torch", "_ctypes")
+
+
+@lru_cache(maxsize=_MOST_CACHED)
+def can_be_inert(cls: type) -> bool:
+    """Whether pickling an instance runs no code that could fail, have an effect or need a repair."""
+    if kinds_of(cls) or any(definer(cls, name) for name in ("__del__", "__getattr__", "__self__")):
+        return False
+    hooks = [(owner, name) for name in (*classes.PICKLING_HOOKS, "__getattribute__") if (owner := definer(cls, name))]
+    return all(
+        (getattr(owner.__dict__[name], "__module__", None) or class_module(owner)) in _HARMLESS_MODULES
+        for owner, name in hooks
+    )

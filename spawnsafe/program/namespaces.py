@@ -1,0 +1,82 @@
+"""The globals that functions really use, which in a spawned child are not those of `__main__`."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator
+from types import FunctionType, ModuleType
+
+from spawnsafe.program.ownership import MAIN_NAMES, module_vars, own_attributes
+
+STAND_IN = "__spawnsafe_stand_in__"
+
+_live_main: tuple[object, dict] = (None, {})
+
+
+def canonical(module: str) -> str:
+    return "__main__" if module in MAIN_NAMES else module
+
+
+def functions_behind(value: object) -> Iterator[FunctionType]:
+    """The functions in a class attribute or a global, under whatever decorators."""
+    for _ in range(20):
+        cls = type(value)
+        if cls is FunctionType:
+            yield value  # type: ignore[misc]
+        if issubclass(cls, property):
+            accessors = (value.fget, value.fset, value.fdel)  # type: ignore[attr-defined]
+            yield from (each for each in accessors if type(each) is FunctionType)
+        if cls in (classmethod, staticmethod):
+            value = value.__func__  # type: ignore[attr-defined]
+        elif cls is FunctionType or hasattr(cls, "__get__"):
+            attributes = own_attributes(value)
+            value = attributes.get("__wrapped__", attributes.get("func"))
+        else:
+            return
+
+
+def functions_in(namespace: dict) -> Iterator[FunctionType]:
+    """The functions and methods that a module defines."""
+    pending, seen, name = list(namespace.values()), set(), namespace.get("__name__")
+    for value in pending:
+        if not issubclass(type(value), type):
+            yield from (each for each in functions_behind(value) if each.__globals__.get("__name__") == name)
+        elif value.__dict__.get("__module__") == name and id(value) not in seen:
+            seen.add(id(value))
+            pending += value.__dict__.values()
+
+
+def globals_of(module: str) -> dict:
+    """multiprocessing runs the script in one dict, and then copies that into `__main__`."""
+    global _live_main
+    if module not in MAIN_NAMES:
+        return module_vars(sys.modules.get(module))
+    main = sys.modules["__main__"]
+    namespace = module_vars(main)
+    if namespace.get("__name__") != "__mp_main__":
+        return namespace
+    if _live_main[0] is not main:
+        others = (function.__globals__ for function in functions_in(namespace))
+        _live_main = main, next((other for other in others if other is not namespace), namespace)
+    return _live_main[1]
+
+
+def home_of(namespace: dict) -> str | None:
+    """The module whose globals these are. Code from `exec` has none."""
+    name = namespace.get("__name__")
+    if type(name) is str and (namespace is globals_of(name) or namespace is module_vars(sys.modules.get(name))):
+        return canonical(name)
+    return None
+
+
+def bind(module: str, name: str, value: object) -> None:
+    globals_of(module)[name] = module_vars(sys.modules[module])[name] = value
+
+
+def stand_in(name: str, filename: str | None) -> ModuleType:
+    """The module, or an empty one to hold what was sent from a module that cannot be imported here."""
+    if name not in sys.modules:
+        module = ModuleType(name)
+        vars(module).update({STAND_IN: True, "__file__": filename or f"{name}.py"})
+        sys.modules[name] = module
+    return sys.modules[name]

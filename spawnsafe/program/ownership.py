@@ -1,0 +1,97 @@
+"""Tells the user's own code from the standard library and from installed packages."""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import cache
+from types import FrameType, ModuleType
+
+MAIN_NAMES = ("__main__", "__mp_main__")
+
+_STANDARD = os.path.dirname(os.__file__) + os.sep
+_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+@cache
+def is_installed_file(filename: str) -> bool:
+    return f"{os.sep}site-packages{os.sep}" in filename or f"{os.sep}dist-packages{os.sep}" in filename
+
+
+@cache
+def is_standard_file(filename: str) -> bool:
+    """Counts spawnsafe too, as its frames interest users no more than those of multiprocessing."""
+    return filename.startswith(("<frozen", _OURS)) or (
+        filename.startswith(_STANDARD) and not is_installed_file(filename)
+    )
+
+
+def is_users_file(filename: str) -> bool:
+    return not is_installed_file(filename) and not is_standard_file(filename)
+
+
+def module_vars(module: object) -> dict:
+    """A module's namespace, read without waking a lazy module."""
+    return ModuleType.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+
+
+def is_users_module(name: object) -> bool:
+    if type(name) is not str:
+        return False
+    if name in MAIN_NAMES:
+        return True
+    if name not in sys.modules:
+        return "." not in name and name not in sys.stdlib_module_names  # loaded by path, never registered
+    filename = module_vars(sys.modules[name]).get("__file__")
+    return type(filename) is str and filename.endswith(".py") and is_users_file(filename)
+
+
+def class_module(cls: type) -> str:
+    try:
+        return str(type.__dict__["__module__"].__get__(cls))  # a metaclass may hide the attribute
+    except AttributeError:
+        return "builtins"
+
+
+def class_name(cls: type) -> str:
+    return str(type.__dict__["__qualname__"].__get__(cls))
+
+
+def dotted_name(cls: type) -> str:
+    return f"{class_module(cls)}.{class_name(cls)}"
+
+
+def is_users_class(cls: type) -> bool:
+    return is_users_module(class_module(cls))
+
+
+def lineage(cls: type) -> tuple[type, ...]:
+    return tuple(type.__dict__["__mro__"].__get__(cls))
+
+
+def definer(cls: type, name: str) -> type | None:
+    """The class that gives `cls` this attribute. None of the user's code runs."""
+    return next((base for base in lineage(cls) if name in base.__dict__), None)
+
+
+def class_attribute(cls: type, name: str) -> object:
+    base = definer(cls, name)
+    return None if base is None else base.__dict__[name]
+
+
+def own_attributes(obj: object) -> dict:
+    """An instance's `__dict__`, read without running its `__getattribute__` or a property."""
+    descriptor = class_attribute(type(obj), "__dict__")
+    if type(descriptor).__name__ not in ("getset_descriptor", "member_descriptor"):
+        return {}
+    attributes = descriptor.__get__(obj)  # type: ignore[attr-defined]
+    return attributes if issubclass(type(attributes), dict) else {}
+
+
+def frames(frame: FrameType | None) -> list[FrameType]:
+    """The stack from this frame outward."""
+    stack = []
+    while frame is not None:
+        stack.append(frame)
+        frame = frame.f_back
+    return stack

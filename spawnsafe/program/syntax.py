@@ -1,0 +1,73 @@
+"""Parsed source files."""
+
+from __future__ import annotations
+
+import ast
+import warnings
+from collections.abc import Iterator
+from functools import lru_cache
+
+FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
+
+
+def parse(source: str | bytes) -> ast.Module:
+    """Source that cannot be parsed counts as empty: it only costs a line number or a hint."""
+    try:
+        with warnings.catch_warnings():  # the compiler has already said these once
+            warnings.simplefilter("ignore")
+            return ast.parse(source)
+    except (SyntaxError, ValueError, RecursionError):
+        return ast.Module([], [])
+
+
+@lru_cache(maxsize=1024)
+def tree_of(filename: str) -> ast.Module:
+    try:
+        with open(filename, "rb") as file:
+            return parse(file.read())
+    except OSError:
+        import linecache  # where notebooks keep their cells
+
+        return parse("".join(linecache.getlines(filename)))
+
+
+def walk_scope(nodes: list) -> Iterator[ast.AST]:
+    """Every node that runs in this scope, so not the insides of functions, classes and comprehensions."""
+    pending = nodes[::-1]
+    while pending:
+        node = pending.pop()
+        yield node
+        if isinstance(node, ast.comprehension):
+            pending += [node.iter, *node.ifs]
+        elif not isinstance(node, (*FUNCTIONS, ast.ClassDef)):
+            pending += reversed(list(ast.iter_child_nodes(node)))
+
+
+def bound_names(node: ast.AST) -> list[str]:
+    if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        return [node.id]
+    if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)):
+        return [node.name]
+    if isinstance(node, (ast.Import, ast.ImportFrom)):
+        return [alias.asname or alias.name.partition(".")[0] for alias in node.names]
+    return []
+
+
+def words(node: ast.AST) -> set[str]:
+    """The names and attribute names in a piece of code."""
+    found = {getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node)}
+    return found - {""}
+
+
+def encloses(node: ast.AST, line: int) -> bool:
+    return getattr(node, "lineno", line + 1) <= line <= (getattr(node, "end_lineno", None) or 0)
+
+
+def catches_pickling_errors(filename: str, line: int) -> bool:
+    """Whether this line is in a `try` that names pickle's own error."""
+    return any(
+        any(encloses(statement, line) for statement in node.body)
+        and any(each.type and words(each.type) & {"PicklingError", "PickleError"} for each in node.handlers)
+        for node in ast.walk(tree_of(filename))
+        if isinstance(node, ast.Try)
+    )

@@ -1,0 +1,37 @@
+"""Keeps a copy from cleaning up what the sender owns."""
+
+from __future__ import annotations
+
+import functools
+from types import FunctionType
+from typing import Any
+
+from spawnsafe.program.ownership import class_attribute, class_module
+
+_copies: set[int] = set()
+
+
+def has_finalizer(cls: type) -> bool:
+    """multiprocessing and torch give their copies resources of their own to release."""
+    ours = class_module(cls).partition(".")[0] in ("multiprocessing", "torch")
+    return not ours and type(class_attribute(cls, "__del__")) is FunctionType
+
+
+def mute(copies: list[Any]) -> None:
+    """Under fork a worker exits without running `__del__` for what it inherited."""
+    for copy in filter(lambda copy: has_finalizer(type(copy)), copies):
+        _copies.add(id(copy))
+        if not hasattr(finalizer := type(copy).__del__, "skips_copies"):
+            type(copy).__del__ = _skipping_copies(finalizer)
+
+
+def _skipping_copies(finalizer: Any, copies: set[int] = _copies) -> Any:
+    @functools.wraps(finalizer)
+    def __del__(self: object) -> None:
+        if id(self) in copies:
+            copies.remove(id(self))
+        else:
+            finalizer(self)
+
+    __del__.skips_copies = True  # type: ignore[attr-defined]
+    return __del__

@@ -1,0 +1,84 @@
+"""What arrives in place of something that was left behind. Any use of it raises."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+from spawnsafe.kinds.kind import Unmovable
+from spawnsafe.report.errors import TransferError
+
+_OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or".split()
+_USES = [
+    *"setattr delattr call iter next reversed contains len bool getitem setitem delitem enter exit aenter aexit"
+    " aiter anext await eq ne lt le gt ge neg pos abs invert int float complex index round trunc floor ceil str"
+    " bytes format fspath buffer copy deepcopy reduce reduce_ex dir".split(),
+    *(side + name for name in _OPERATORS for side in ("", "r", "i")),
+]
+
+
+class Placeholder:
+    __slots__ = ("__weakref__", "_facts")
+
+    def __init__(self, module: str, name: str, text: str) -> None:
+        object.__setattr__(self, "_facts", [module, name, text])
+
+    def __getattribute__(self, name: str) -> Any:
+        return _apparent_class(self) if name == "__class__" else _refuse(self)
+
+    def __repr__(self) -> str:
+        return f"<{facts(self)[1]} that spawnsafe left behind>"
+
+
+def facts(placeholder: Any) -> list[str]:
+    return object.__getattribute__(placeholder, "_facts")
+
+
+def _refuse(placeholder: Placeholder, *args: object, **kwargs: object) -> NoReturn:
+    raise TransferError(facts(placeholder)[2])
+
+
+# Hashing stays, since a placeholder may arrive in a set.
+for _use in _USES:
+    setattr(Placeholder, f"__{_use}__", _refuse)
+
+
+def _apparent_class(placeholder: Placeholder) -> type:
+    """Keeps `isinstance` from sending the worker down another branch than under fork.
+
+    Not for other packages' compiled classes, whose code trusts `isinstance` before it reads memory.
+    """
+    module, name, _ = facts(placeholder)
+    cls = getattr(sys.modules.get(module), "__dict__", {}).get(name)
+    if not isinstance(cls, type):
+        return Placeholder
+    if "ctypes" in module or any(map(_is_foreign_extension, cls.__mro__)):
+        return Placeholder
+    return cls
+
+
+def _is_foreign_extension(cls: type) -> bool:
+    source = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
+    return not source.endswith(".py") and cls.__module__.partition(".")[0] not in {*sys.stdlib_module_names, "__main__"}
+
+
+def label(pairs: list[tuple[object, str]]) -> None:
+    """Paths are known only once the whole payload has been pickled, so reports arrive after it."""
+    for placeholder, text in pairs:
+        if type(placeholder) is Placeholder:
+            facts(placeholder)[2] = text
+
+
+def rebuild_or_leave(function: Callable[..., Any], args: tuple, module: str, name: str) -> Any:
+    """A file that has gone since it was sent only matters if the worker uses it."""
+    try:
+        return function(*args)
+    except Exception as error:
+        why = str(error) if isinstance(error, Unmovable) else f"{type(error).__name__}: {error}"
+        return Placeholder(module, name, f"spawnsafe: a {name} could not be opened again in this process: {why}")
+
+
+def attribute_of(owner: object, name: str) -> Any:
+    """A stored `file.write` is left behind with its file."""
+    return owner if type(owner) is Placeholder else getattr(owner, name)

@@ -1,0 +1,1 @@
+"""Findings as plain data, their text, and the ways in which they reach the user."""

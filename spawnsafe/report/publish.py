@@ -1,0 +1,102 @@
+"""Delivers a report: on an exception, as a warning, on standard error, and to the report file."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import warnings
+from contextlib import suppress
+from dataclasses import asdict, replace
+
+from spawnsafe.report.errors import TransferError, TransferWarning
+from spawnsafe.report.model import Finding, Report
+from spawnsafe.report.text import escape, headline
+from spawnsafe.system import ledger, settings
+
+_OPENING = "spawnsafe: "
+
+
+def attach(error: BaseException, report: Report) -> None:
+    """Makes the report part of the error, which keeps its type and the start of its message."""
+    record(report)
+    own = vars(error)
+    if "__notes__" in own:
+        own["__notes__"] = [note for note in own["__notes__"] if not note.startswith("when serializing ")]
+        if not own["__notes__"]:
+            del own["__notes__"]
+    plain = type(error).__str__ in (BaseException.__str__, AttributeError.__str__, NameError.__str__)
+    if plain and type(error.args[0] if len(error.args) == 1 else None) is str:
+        error.args = (f"{error.args[0]}\n\n{report}",)
+    elif isinstance(error, ImportError) and error.msg:
+        error.args = (f"{error.msg}\n\n{report}",)
+        error.msg = error.args[0]
+    elif hasattr(error, "add_note"):
+        own["__notes__"] = [*own.get("__notes__", ()), f"\n{report}"]
+    else:  # 3.10 prints no notes, but it does print the cause
+        cause = TransferError(str(report))
+        cause.__cause__, error.__cause__ = error.__cause__, cause
+
+
+def has_report(error: BaseException) -> bool:
+    texts = [*error.args, *vars(error).get("__notes__", ())]
+    return (
+        isinstance(error.__cause__, TransferError)
+        or any(type(text) is str and f"\n{_OPENING}" in f"\n{text}" for text in texts)
+    )
+
+
+def failure(report: Report) -> TransferError:
+    record(report)
+    return TransferError(str(report))
+
+
+def warn(report: Report) -> None:
+    """Warns of those findings that no process of this program has warned of yet."""
+    news = [found for found in report.findings if ledger.is_first(_key(found))]
+    if news:
+        report = replace(report, findings=news)
+        record(report)
+        warn_text(str(report))
+
+
+def warn_text(text: str) -> None:
+    try:
+        warnings.warn_explicit(text, TransferWarning, "<spawnsafe>", 0, module="spawnsafe")
+    except TransferWarning:
+        # A blanket -W error must not stop a program halfway through a send. Naming the class does.
+        if any(entry[0] == "error" and entry[2] is TransferWarning for entry in warnings.filters):
+            raise
+        say(text)
+
+
+def _key(found: Finding) -> str:
+    return "|".join([found.kind, found.outcome, found.type_name, found.location or found.path])
+
+
+def say(text: str) -> None:
+    with suppress(AttributeError, OSError, ValueError):  # no standard error, or a closed one
+        sys.stderr.write(text + "\n")
+        sys.stderr.flush()
+
+
+def say_once(text: str) -> None:
+    if ledger.is_first(text):
+        say(headline(text))
+
+
+def record(report: Report) -> None:
+    if settings.report_file is None:
+        return
+    context = {"title": report.title, "pid": os.getpid(), "rank": os.environ.get("RANK")}
+    lines = "".join(json.dumps(asdict(found) | context) + "\n" for found in report.findings)
+    try:
+        with open(settings.report_file, "ab", buffering=0) as file:  # one write, so processes never mix
+            file.write(lines.encode())
+    except OSError as error:
+        cannot_write(settings.report_file, error)
+
+
+def cannot_write(path: str, error: OSError) -> None:
+    if settings.origin in (0, os.getpid()):  # a worker's parent has tried it first
+        say_once(f"cannot write the report to {escape(path)}: {error.strerror}")

@@ -1,0 +1,41 @@
+"""The user's own modules, and a summary of what their functions do with names."""
+
+from __future__ import annotations
+
+import sys
+
+from spawnsafe.program.bytecode import Usage, usage_of
+from spawnsafe.program.namespaces import functions_in, globals_of
+from spawnsafe.program.ownership import is_users_module
+
+_known: tuple[int, list[str]] = (0, [])
+_summaries: dict[str, tuple[int, Summary]] = {}
+
+
+def modules() -> dict[str, dict]:
+    """Each module's globals, by name."""
+    global _known
+    if _known[0] != len(sys.modules):
+        names = [name for name in list(sys.modules) if name != "__mp_main__" and is_users_module(name)]
+        _known = len(sys.modules), names
+    return {name: globals_of(name) for name in _known[1]}
+
+
+class Summary:
+    def __init__(self, namespace: dict) -> None:
+        self.usages: list[Usage] = [usage_of(function.__code__) for function in functions_in(namespace)]
+        self.names: set[str] = set().union(*(usage.names for usage in self.usages))
+
+
+def summary(module: str, namespace: dict) -> Summary:
+    """A notebook's `__main__` changes with each cell, so only other modules are remembered."""
+    if module == "__main__":
+        return Summary(namespace)
+    if _summaries.get(module, (None,))[0] != len(namespace):
+        _summaries[module] = len(namespace), Summary(namespace)
+    return _summaries[module][1]
+
+
+def mentioned_names() -> set[str]:
+    """Every name and attribute that some function of the project uses."""
+    return set().union(*(summary(name, namespace).names for name, namespace in modules().items()))

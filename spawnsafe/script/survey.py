@@ -1,0 +1,80 @@
+"""Decides, in the parent, which of its names a worker should inherit."""
+
+from __future__ import annotations
+
+from spawnsafe.kinds import by_value
+from spawnsafe.program import reimport
+from spawnsafe.program.ownership import class_module, class_name
+from spawnsafe.script.reach import Reach
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spawnsafe.script.changes import Change
+    from spawnsafe.script.reach import Key
+
+ABSENT, CHANGED, SHARED = "absent", "changed", "shared"
+
+
+class Candidate:
+    """A name that may differ in the worker. Whether it does, only the worker can tell."""
+
+    def __init__(self, key: Key, value: object, why: str, changes: list[Change], own: list[Change]) -> None:
+        self.key, self.value, self.why, self.changes = key, value, why, changes
+        self.rebound = any(change.rebinds for change in changes)
+        self.rebound_by_parent = any(change.rebinds and change not in own for change in changes)
+        self.replaced = any(change.rebinds and change.write.plain and not change.write.on_demand for change in own)
+        # Code that sets a value for itself has seen to it. So, maybe, has code that never runs.
+        self.quiet = any(change.write.plain and not change.write.on_demand for change in own)
+
+    @property
+    def path(self) -> str:
+        owner, name = self.key
+        if type(owner) is not str:
+            return f"{class_name(owner)}.{name}"
+        return name if owner == "__main__" else f"{owner}.{name}"
+
+
+def _travels_with_class(owner: Any) -> bool:
+    if type(owner) is str:
+        return False
+    name = class_name(owner)
+    return "<locals>" in name or by_value.was_received(owner) or reimport.may_lack(class_module(owner), name.partition(".")[0])
+
+
+def survey(code: list[object]) -> tuple[list[Candidate], Reach]:
+    reach = Reach(code, every_method=True)
+    reads = {key: value for key, value in reach.reads.items() if not _travels_with_class(key[0])}
+    if not reads:
+        return [], reach
+    from spawnsafe.script.changes import find_changes
+
+    changes, candidates = find_changes(reads), []
+    for key, value in reads.items():
+        own = [change for change in changes.get(key, ()) if change.is_in(reach.functions)]
+        counted = [change for change in changes.get(key, ()) if not (change in own and change.write.on_demand)]
+        if key in reach.shared:
+            candidates.append(Candidate(key, value, SHARED, counted, own))
+        elif counted:
+            candidates.append(Candidate(key, value, CHANGED, counted, own))
+        elif type(key[0]) is str and not reimport.can_import(key[0]):
+            candidates.append(Candidate(key, value, ABSENT, [], own))
+    if candidates:
+        surely = Reach(code, every_method=False).reads
+        for candidate in candidates:
+            candidate.quiet |= candidate.key not in surely
+    return candidates, reach
+
+
+def absent_only(code: list[object]) -> list[Candidate]:
+    """For code that travels by value to a receiver which may have none of its globals."""
+    reads = Reach(code, every_method=True).reads
+    absent = [
+        Candidate(key, value, ABSENT, [], [])
+        for key, value in reads.items()
+        if type(key[0]) is str and reimport.may_lack(*key)
+    ]
+    for candidate in absent:
+        candidate.quiet = True  # the code itself is announced
+    return absent
