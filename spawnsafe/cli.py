@@ -80,7 +80,9 @@ def main(arguments: list[str] | None = None) -> None:
     if "start-method" in options:
         methods = multiprocessing.get_all_start_methods()
         if options["start-method"] not in methods:
-            _stop(f"the start method must be one of {', '.join(sorted(methods))}, not '{options['start-method']}'")
+            _stop(
+                f"the start method must be one of {', '.join(sorted(methods))}, not '{options['start-method']}'"
+            )
         api.prefer_start_method(options["start-method"])
     try:
         program = runner.find_module(command) if "module" in options else runner.find_script(command)

@@ -65,7 +65,10 @@ class _Session:
             with open(self._report, encoding="utf-8") as file:
                 rows = [json.loads(line) for line in file]
         lines = dict.fromkeys(
-            escape(f"{row['path']}   {row['type_name']}   {row['location'] or ''}   ({row['outcome']} by fix mode)") for row in rows
+            escape(
+                f"{row['path']}   {row['type_name']}   {row['location'] or ''}   ({row['outcome']} by fix mode)"
+            )
+            for row in rows
         )
         terminalreporter.section("spawnsafe")
         terminalreporter.line(f"spawnsafe: {len(lines) or 'no'} finding{'' if len(lines) == 1 else 's'}")

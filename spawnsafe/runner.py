@@ -60,7 +60,11 @@ def _hide_launcher(launcher: ModuleType) -> None:
 
 def _is_launchers(namespace: dict, launcher: ModuleType) -> bool:
     name = namespace.get("__name__", "")
-    return namespace is vars(launcher) or name == "runpy" or name.startswith(("spawnsafe.", "importlib._", "_frozen_importlib"))
+    return (
+        namespace is vars(launcher)
+        or name == "runpy"
+        or name.startswith(("spawnsafe.", "importlib._", "_frozen_importlib"))
+    )
 
 
 def _put_first_on_path(folder: str, *, always: bool = False) -> None:
@@ -79,9 +83,15 @@ def find_script(command: list[str]) -> Program:
     sys.argv[:] = command
     if os.path.isdir(path) or path.endswith((".zip", ".pyz")):
         _put_first_on_path(path, always=True)
-        return Program(lambda main: _load_spec(main, machinery.PathFinder.find_spec("__main__", [path]), f"__main__ in {name}"))
+        return Program(
+            lambda main: _load_spec(
+                main, machinery.PathFinder.find_spec("__main__", [path]), f"__main__ in {name}"
+            )
+        )
     _put_first_on_path("" if name == "-" else os.path.dirname(os.path.realpath(path)))
-    loader = (machinery.SourcelessFileLoader if path.endswith(".pyc") else machinery.SourceFileLoader)("__main__", path)
+    loader = (machinery.SourcelessFileLoader if path.endswith(".pyc") else machinery.SourceFileLoader)(
+        "__main__", path
+    )
     try:
         source = sys.stdin.buffer.read() if name == "-" else loader.get_data(path)
     except OSError as error:
@@ -92,7 +102,11 @@ def find_script(command: list[str]) -> Program:
         vars(main).update(__file__=filename, __loader__=loader)
         if "__cached__" in globals():
             vars(main)["__cached__"] = None
-        return loader.get_code("__main__") if path.endswith(".pyc") else compile(source, filename, "exec", dont_inherit=True)
+        return (
+            loader.get_code("__main__")
+            if path.endswith(".pyc")
+            else compile(source, filename, "exec", dont_inherit=True)
+        )
 
     return Program(prepare)
 

@@ -29,7 +29,11 @@ def advise(kind: Kind, outcome: str, trail: Trail, place: Place | None) -> str:
 def _per_process(name: str, place: Place) -> str | None:
     """The assignment as a method. Parameters that it uses have to be read from the instance."""
     function, value = place.function(), copy.deepcopy(place.value)
-    if not isinstance(function, ast.FunctionDef) or not function.args.args or not isinstance(value, (ast.Call, ast.Subscript)):
+    if (
+        not isinstance(function, ast.FunctionDef)
+        or not function.args.args
+        or not isinstance(value, (ast.Call, ast.Subscript))
+    ):
         return None
     this, *parameters = [node.arg for node in ast.walk(function.args) if isinstance(node, ast.arg)]
     body = list(walk_scope(function.body))
@@ -49,5 +53,8 @@ def _per_process(name: str, place: Place) -> str | None:
             node.id = stored.get(node.id, f"{this}.{node.id}")
     lines = ["@spawnsafe.per_process", f"def {name}({this}): return {mask(ast.unparse(value))}"]
     if unstored:
-        lines.append(f"# and in place of line {place.line}: " + "; ".join(f"{this}.{each} = {each}" for each in unstored))
+        lines.append(
+            f"# and in place of line {place.line}: "
+            + "; ".join(f"{this}.{each} = {each}" for each in unstored)
+        )
     return "\n".join(lines)

@@ -143,7 +143,9 @@ def too_deep(graph: Graph, roots: Roots) -> Finding:
     half = steps[len(steps) // 2 :]
     period = next((size for size in range(1, 9) if half[size:-8] == half[: -8 - size]), None)
     if period:
-        start = next(at for at in range(1, len(steps)) if steps[at : at + 3 * period] == steps[at : at + period] * 3)
+        start = next(
+            at for at in range(1, len(steps)) if steps[at : at + 3 * period] == steps[at : at + period] * 3
+        )
         repeated = "".join(steps[start : start + period])
     else:
         start, repeated = 1, Counter(half).most_common(1)[0][0]

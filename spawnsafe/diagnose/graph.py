@@ -55,7 +55,11 @@ def attribute_edges(attributes: dict) -> Iterator[Edge]:
     for name, value in list(dict.items(attributes)):
         if is_module and name in _TORCH_TABLES and issubclass(type(value), dict):
             for key, layer in dict.items(value):
-                yield (ITEM, int(key), layer) if key.isdecimal() and name == "_modules" else (ATTRIBUTE, key, layer)
+                yield (
+                    (ITEM, int(key), layer)
+                    if key.isdecimal() and name == "_modules"
+                    else (ATTRIBUTE, key, layer)
+                )
         else:
             yield ATTRIBUTE, name, value
 
@@ -83,14 +87,20 @@ def _sent_edges(obj: Any, reduction: tuple) -> Iterator[Edge]:
         values = tuple.__iter__(obj)
         yield from _each(ATTRIBUTE, fields, values) if type(fields) is tuple else _each(ITEM, count(), values)
     elif issubclass(type(obj), (set, frozenset)):
-        yield from _each(LITERAL, repeat(".<element>"), (set if issubclass(type(obj), set) else frozenset).__iter__(obj))
+        yield from _each(
+            LITERAL, repeat(".<element>"), (set if issubclass(type(obj), set) else frozenset).__iter__(obj)
+        )
     yield from _each(ITEM, count(), items or ())
     yield from pair_edges(pairs or [])
     tables = state if type(state) is tuple else [state]
     for table in tables:
         if id(table) not in names and issubclass(type(table), dict):
-            yield from attribute_edges({k: v for k, v in dict.items(table) if type(k) is str and k in attributes})
-            yield from ((STATE, k, v) for k, v in dict.items(table) if type(k) is not str or k not in attributes)
+            yield from attribute_edges(
+                {k: v for k, v in dict.items(table) if type(k) is str and k in attributes}
+            )
+            yield from (
+                (STATE, k, v) for k, v in dict.items(table) if type(k) is not str or k not in attributes
+            )
             yield from _each(LITERAL, repeat(".<state>.<key>"), dict.keys(table))
     for part in chain(args, tables, [function]):
         if part is type(obj):
@@ -106,7 +116,9 @@ def _sent_edges(obj: Any, reduction: tuple) -> Iterator[Edge]:
 class Graph:
     """One payload, as a pickler met it."""
 
-    def __init__(self, reductions: dict[int, tuple], verdicts: dict[int, Verdict], *, guess: bool = False) -> None:
+    def __init__(
+        self, reductions: dict[int, tuple], verdicts: dict[int, Verdict], *, guess: bool = False
+    ) -> None:
         self.guess = guess  # take an object's attributes for what it sent, where that was not recorded
         self.reductions = reductions  # by id: the object, which this keeps alive, and its reduce value
         self.verdicts = verdicts
@@ -114,10 +126,13 @@ class Graph:
     def is_plain(self, cls: type) -> bool:
         """Whether all that an instance sends is the values of its `__dict__`."""
         simple = all(
-            base in (object, SimpleNamespace) or (base.__flags__ & _HEAP_TYPE and not base.__dict__.get("__slots__"))
+            base in (object, SimpleNamespace)
+            or (base.__flags__ & _HEAP_TYPE and not base.__dict__.get("__slots__"))
             for base in lineage(cls)
         )
-        written = cls is SimpleNamespace or type(class_attribute(cls, "__dict__")).__name__ == "getset_descriptor"
+        written = (
+            cls is SimpleNamespace or type(class_attribute(cls, "__dict__")).__name__ == "getset_descriptor"
+        )
         hookless = cls is SimpleNamespace or class_attribute(cls, "__reduce__") is object.__reduce__
         return simple and written and hookless and id(cls) not in self.verdicts and can_be_inert(cls)
 
@@ -140,5 +155,9 @@ class Graph:
         if reduction is None:
             return attribute_edges(visible_attributes(obj)) if self.guess and not is_code(obj) else ()
         if dotted_name(cls) == "numpy.ndarray":
-            return ((LITERAL, f".flat[{at}]", item) for at, item in enumerate(obj.flat)) if obj.dtype == object else ()
+            return (
+                ((LITERAL, f".flat[{at}]", item) for at, item in enumerate(obj.flat))
+                if obj.dtype == object
+                else ()
+            )
         return _sent_edges(obj, reduction)

@@ -46,7 +46,9 @@ def _failed_index(hook: FrameType | None, loaded: dict[int, Any], ghosts: dict[i
     following = ghosts.get(len(loaded))
     if isinstance(following, (Ghost, type)):
         return len(loaded)
-    built = (at for at in reversed(range(len(loaded))) if isinstance(ghosts.get(at), Ghost) and ghosts[at].state_)
+    built = (
+        at for at in reversed(range(len(loaded))) if isinstance(ghosts.get(at), Ghost) and ghosts[at].state_
+    )
     return next(built, None)
 
 
@@ -69,7 +71,13 @@ def explain_load(
     target = type(loaded[index]) if index in loaded else _resolve(name)
     label = type_name(target) if isinstance(target, type) else name[1]
     hook_name = hook.f_code.co_name if hook else "__setstate__" if index in loaded else "__init__"
-    place = places.of_code(hook.f_code) if hook else definition(class_attribute(target, hook_name)) if isinstance(target, type) else None
+    place = (
+        places.of_code(hook.f_code)
+        if hook
+        else definition(class_attribute(target, hook_name))
+        if isinstance(target, type)
+        else None
+    )
     where = place.fields() if place else {}
     if hook_name == "__getattr__":
         return _of_kind(classes.FORWARDER, path, label, where), None
@@ -91,12 +99,16 @@ def _of_kind(kind: Kind, path: str, label: str, where: dict) -> Finding:
 def _method(path: str, ghost: Any) -> Finding:
     owner, name = ghost.args_[:2]
     cls = _resolve(_name_of(owner))
-    functions = [each for base in lineage(cls) for each in vars(base).values()] if isinstance(cls, type) else []
+    functions = (
+        [each for base in lineage(cls) for each in vars(base).values()] if isinstance(cls, type) else []
+    )
     method = next((each for each in functions if getattr(each, "__name__", None) == name), None)
     place = definition(method)
     reason = f"the receiver asks the object for a method called '{name}', which is stored under another name"
     label = f"method {_name_of(owner)[1]}.{name}"
-    return Finding(path, "renamed method", label, reason, code.METHOD_FIX, CARRIED, **(place.fields() if place else {}))
+    return Finding(
+        path, "renamed method", label, reason, code.METHOD_FIX, CARRIED, **(place.fields() if place else {})
+    )
 
 
 def _missing(path: str, name: Name, error: BaseException) -> Finding:
@@ -114,7 +126,15 @@ def _missing(path: str, name: Name, error: BaseException) -> Finding:
     place = places.in_files([filename], qualified.rpartition(".")[2]) if filename else None
     outcome = CARRIED if isinstance(error, (AttributeError, ModuleNotFoundError)) else REFUSED
     label = qualified if module in MAIN_NAMES else f"{module}.{qualified}"
-    return Finding(path, "missing definition", label, reason, code.MISSING_FIX, outcome, **(place.fields() if place else {}))
+    return Finding(
+        path,
+        "missing definition",
+        label,
+        reason,
+        code.MISSING_FIX,
+        outcome,
+        **(place.fields() if place else {}),
+    )
 
 
 def place_of(name: Name) -> dict:

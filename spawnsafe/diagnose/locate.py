@@ -28,14 +28,19 @@ def definition(obj: Any) -> Place | None:
 
 
 def in_lineage(cls: type, attribute: str) -> Place | None:
-    return next(filter(None, (places.in_class(base, attribute) for base in lineage(cls) if is_users_class(base))), None)
+    return next(
+        filter(None, (places.in_class(base, attribute) for base in lineage(cls) if is_users_class(base))),
+        None,
+    )
 
 
 class Locator:
     def __init__(self) -> None:
         # Pools and queues pickle in a thread of their own, while the user's code waits in another.
         stacks = [sys._getframe(), *sys._current_frames().values()]
-        self._frames = [frame for top in stacks for frame in frames(top) if is_users_file(frame.f_code.co_filename)]
+        self._frames = [
+            frame for top in stacks for frame in frames(top) if is_users_file(frame.f_code.co_filename)
+        ]
 
     def find(self, trail: Trail, verdict: Verdict | None) -> Place | None:
         if verdict and verdict.hook:
@@ -46,14 +51,23 @@ class Locator:
             return place
         path = list(islice(trail.upward(), _MOST_STEPS))
         owners = [type(each.obj) for each in path if is_users_class(type(each.obj))]
-        files = [*filter(None, map(places.file_of_class, owners)), *(f.f_code.co_filename for f in self._frames)]
-        place = next(filter(None, (self._assignment(each, list(dict.fromkeys(files))) for each in path)), None)
+        files = [
+            *filter(None, map(places.file_of_class, owners)),
+            *(f.f_code.co_filename for f in self._frames),
+        ]
+        place = next(
+            filter(None, (self._assignment(each, list(dict.fromkeys(files))) for each in path)), None
+        )
         if place is None and type(trail.obj) is GeneratorType:
             return places.of_code(trail.obj.gi_code)
         return place
 
     def _hook_at_fault(self, verdict: Verdict) -> Place | None:
-        names = {"exception": ["__init__"], "forwarding wrapper": ["__getattr__"], "faulty hook": PICKLING_HOOKS}
+        names = {
+            "exception": ["__init__"],
+            "forwarding wrapper": ["__getattr__"],
+            "faulty hook": PICKLING_HOOKS,
+        }
         hooks = (class_attribute(type(verdict.obj), name) for name in names.get(verdict.kind.name, ()))
         return next((definition(hook) for hook in hooks if type(hook) is FunctionType), None)
 
@@ -63,7 +77,9 @@ class Locator:
         owner, step = trail.parent.obj, trail.step
         if match := _VARIABLE.fullmatch(step):
             code = owner.gi_code if type(owner) is GeneratorType else owner.__code__  # type: ignore[attr-defined]
-            return places.before(code.co_filename, match[1] or match[2], code.co_firstlineno) or self._variable(trail.obj)
+            return places.before(
+                code.co_filename, match[1] or match[2], code.co_firstlineno
+            ) or self._variable(trail.obj)
         if step.startswith("['"):
             return places.in_files(files, f"[{step[2:-2]}", f"={step[2:-2]}")
         name = step[1:]

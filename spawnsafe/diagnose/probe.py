@@ -42,20 +42,24 @@ class _Probe(pickle.Pickler):
             verdict, reduction = None, (int, (), own_attributes(obj))
         if verdict:
             self.graph.verdicts[id(obj)] = verdict
-        elif can_be_inert(type(obj)):
+        elif can_be_inert(type(obj)) and type(obj) not in self.trip.table:
             self.inert.add(type(obj))
         kept, reduction = settle(_NOTHING if verdict and reduction is None else reduction)
         self.graph.reductions[id(obj)] = obj, kept
         self.last = obj if kept is None and reduction is not NotImplemented else self.last
         if kept and not _is_well_formed(kept):
-            self.graph.verdicts[id(obj)] = Verdict(obj, FAULTY_HOOK, self.trip).blame(pickle.PicklingError(), None)
+            self.graph.verdicts[id(obj)] = Verdict(obj, FAULTY_HOOK, self.trip).blame(
+                pickle.PicklingError(), None
+            )
             del self.graph.reductions[id(obj)]
             return _NOTHING
         return enter_private(reduction, self.trip) if kept and is_private(type(obj)) else reduction
 
     def _is_opaque(self, obj: Any) -> bool:
         module = getattr(self.trip.table.get(type(obj)), "__module__", None) or ""
-        bare = type(obj) is socket.socket or (is_array(obj) and not obj.dtype.hasobject and not own_attributes(obj))
+        bare = type(obj) is socket.socket or (
+            is_array(obj) and not obj.dtype.hasobject and not own_attributes(obj)
+        )
         return (bare or module.startswith(_EFFECTFUL)) and find_kind(obj, self.trip) is None
 
     def _is_second_thought(self, verdict: Verdict) -> bool:

@@ -151,7 +151,9 @@ def deepest_steps(graph: Graph, roots: Roots, limit: int = 2000) -> tuple[list[s
     stack: list[tuple[Any, Any, Iterator]] = [(None, None, ((None, name, obj) for name, obj in roots))]
     deepest: list = []
     while stack and len(stack) < limit:
-        edge = next((edge for edge in stack[-1][2] if type(edge[2]) not in ATOMS and id(edge[2]) not in seen), None)
+        edge = next(
+            (edge for edge in stack[-1][2] if type(edge[2]) not in ATOMS and id(edge[2]) not in seen), None
+        )
         if edge is None:
             deepest = list(stack) if len(stack) > len(deepest) else deepest
             stack.pop()

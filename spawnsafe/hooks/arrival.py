@@ -10,7 +10,6 @@ from typing import Any
 
 from spawnsafe.diagnose import ghosts, loading
 from spawnsafe.hooks import routes
-from spawnsafe.hooks.messages import Describe
 from spawnsafe.hooks.transfer import confess
 from spawnsafe.kinds.code import name_of
 from spawnsafe.kinds.kind import Call
@@ -31,7 +30,7 @@ def known_places(places: dict) -> None:
 
 
 class LoadFailure:
-    def __init__(self, error: Exception, unpickler: pickle.Unpickler, stream: Any, describe: Describe | None) -> None:
+    def __init__(self, error: Exception, unpickler: pickle.Unpickler, stream: Any, describe: Any) -> None:
         self.error = error
         self.root: Any = None
         self.report: Report | None = None
@@ -94,7 +93,9 @@ def text_of(error: BaseException) -> str:
 def portable(error: BaseException) -> BaseException:
     """The error itself if it survives a trip whole, and otherwise its text."""
     try:
-        if str(pickle.loads(pickle.dumps(error))) == str(error) and not isinstance(error.__cause__, TransferError):
+        if str(pickle.loads(pickle.dumps(error))) == str(error) and not isinstance(
+            error.__cause__, TransferError
+        ):
             return error
     except Exception:
         pass

@@ -134,7 +134,9 @@ class _Startup:
             from spawnsafe.hooks.arrival import LoadFailure
 
             method = self._orders["method"]
-            failure = LoadFailure(error, unpickler, source.replay(), lambda process: routes.of_process(process, method))
+            failure = LoadFailure(
+                error, unpickler, source.replay(), lambda process: routes.of_process(process, method)
+            )
             self._give_up(failure.annotate(), explained=failure.report is not None)
 
     def _discard_payload(self, pipe: Any) -> None:

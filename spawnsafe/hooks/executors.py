@@ -21,12 +21,18 @@ def _encode(item: Any) -> Any:
     from spawnsafe.hooks import tasks
 
     attributes, site = _on_the_way.pop(item, ({}, None))
-    return tasks.encode_task(item, functools.partial(routes.of_executor_task, site=site), attributes).getbuffer()
+    return tasks.encode_task(
+        item, functools.partial(routes.of_executor_task, site=site), attributes
+    ).getbuffer()
 
 
 def patch(process: Any, patches: Patches) -> None:
     require(process, "_CallItem _ResultItem _SafeQueue _WorkItem")
-    make_work_item, call_item, result_item = process._WorkItem.__init__, process._CallItem, process._ResultItem
+    make_work_item, call_item, result_item = (
+        process._WorkItem.__init__,
+        process._CallItem,
+        process._ResultItem,
+    )
 
     def note_site(self: Any, *args: Any, **kwargs: Any) -> None:
         make_work_item(self, *args, **kwargs)

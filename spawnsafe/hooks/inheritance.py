@@ -21,12 +21,12 @@ if TYPE_CHECKING:
     from spawnsafe.script.survey import Candidate
 
 
-def _bequeath(transfer: Transfer, buffer: BytesIO, candidates: list[Candidate], settled: tuple = (), *, values: bool) -> None:
+def _bequeath(transfer: Transfer, buffer: BytesIO, candidates: list[Candidate], *, values: bool) -> None:
     """In the payload's own pickle, so that a global which is also an argument stays one object."""
-    if candidates or settled:
+    if candidates:
         from spawnsafe.script.bequest import Bequest, settle_all
 
-        call = Call(settle_all, [Bequest(each, with_value=values) for each in candidates], settled)
+        call = Call(settle_all, [Bequest(each, with_value=values) for each in candidates])
         _append_copies(transfer, buffer, call, [(each.path, each.value) for each in candidates if values])
 
 
@@ -40,7 +40,11 @@ def _append_copies(transfer: Transfer, buffer: BytesIO, call: Call, roots: list)
 
 
 def _carried_code(repair: Repair) -> list[object]:
-    by_value = (each for each in repair.verdicts.values() if "code" in each.kind.traits or each.kind.name == "generator")
+    by_value = (
+        each
+        for each in repair.verdicts.values()
+        if "code" in each.kind.traits or each.kind.name == "generator"
+    )
     return [verdict.obj for verdict in by_value if verdict.outcome == CARRIED]
 
 
@@ -54,7 +58,9 @@ def _add_absent(transfer: Transfer, buffer: BytesIO) -> None:
 def add_to_start(transfer: Transfer, buffer: BytesIO, estate: Estate | None) -> None:
     assert transfer.repair
     if table.registered:
-        _append_copies(transfer, buffer, Call(table.adopt, table.registered), [("reducers", table.registered)])
+        _append_copies(
+            transfer, buffer, Call(table.adopt, table.registered), [("reducers", table.registered)]
+        )
     if not settings.installed:
         _add_absent(transfer, buffer)
         return
@@ -68,15 +74,16 @@ def add_to_start(transfer: Transfer, buffer: BytesIO, estate: Estate | None) -> 
             raise
         confess(fault)
         return
-    settled: tuple = ()
     if estate:
-        candidates, settled, opening = estate.at_start(candidates)
+        candidates, opening = estate.at_start(candidates, reach)
         transfer.append(buffer, [opening])
     if reach.names.isdisjoint(logs.CONFIGURING) and (logging := logs.describe(with_handlers=settings.fix)):
-        _append_copies(transfer, buffer, Call(logs.inherit, *logging), [("logging", logging[-1])] if settings.fix else [])
+        _append_copies(
+            transfer, buffer, Call(logs.inherit, *logging), [("logging", logging[-1])] if settings.fix else []
+        )
     if settings.has_decorated and not settings.fix:
         _add_absent(transfer, buffer)
-    _bequeath(transfer, buffer, candidates, settled, values=settings.fix)
+    _bequeath(transfer, buffer, candidates, values=settings.fix)
 
 
 def add_to_message(transfer: Transfer, buffer: BytesIO, estate: Estate | None) -> None:

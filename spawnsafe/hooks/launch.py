@@ -47,7 +47,7 @@ def _boot_arguments(entry: str, orders: object, path: list[str]) -> tuple[str, d
     return _BOOT, {"path": [*path, _HOME], "entry": entry, "orders": orders}
 
 
-def _notice_missing_guard() -> None:
+def notice_missing_guard() -> None:
     if settings.fix and not reimport.skips_script:
         from spawnsafe.script import guard
 
@@ -60,18 +60,23 @@ def _mode() -> dict[str, Any]:
     return {"settings": settings.snapshot(), "skips_script": reimport.skips_script}
 
 
-def server_command(command: str, entry: str = "boot_server", orders: object = None) -> str:
-    _notice_missing_guard()
-    source, names = _boot_arguments(entry, orders or _mode(), [each for each in sys.path if isinstance(each, str)])
-    return f"exec({source!a}, {names!a}); {command}"
+def boot_command(entry: str, orders: object) -> str:
+    """The same for a server, which is given its code on the command line."""
+    source, names = _boot_arguments(entry, orders, [each for each in sys.path if isinstance(each, str)])
+    return f"exec({source!a}, {names!a})"
+
+
+def fork_server_command() -> str:
+    notice_missing_guard()
+    return boot_command("boot_server", _mode())
 
 
 def _orders(popen: Any, process: Any) -> dict[str, Any]:
     orders = _mode() | {"method": popen.method, "ledger": ledger.share()}
     if seat := vars(process).get(SEAT):
         orders["seat"] = seat.file, seat.number
-    if hasattr(popen, "orders"):
-        orders["template"] = popen.orders()
+    if hasattr(popen, "standard_streams"):
+        orders["template"] = popen.standard_streams()
     if popen.method == "forkserver" or "template" in orders:
         orders["environment"] = dict(os.environ)
     if settings.fix and not reimport.skips_script:
@@ -86,7 +91,9 @@ def _write_preparation(preparation: dict, orders: dict[str, Any] | None, file: A
         preparation = {key: value for key, value in preparation.items() if not key.startswith("init_main")}
     if orders is not None:
         plain_dump(ForkingPickler(nested := BytesIO()), orders)  # loaded once spawnsafe can be imported
-        preparation = preparation | {"spawnsafe": Call(exec, *_boot_arguments("boot", nested.getvalue(), preparation["sys_path"]))}
+        preparation = preparation | {
+            "spawnsafe": Call(exec, *_boot_arguments("boot", nested.getvalue(), preparation["sys_path"]))
+        }
     plain_dump(ForkingPickler(file), preparation)
 
 
@@ -94,7 +101,9 @@ def _estate(process: Any) -> Any:
     """A pool's workers share one, which is kept on the queue that they all read."""
     args = vars(process).get("_args")
     is_executors = routes.function_name(vars(process).get("_target")) == "_process_worker"
-    if not settings.installed or not (SEAT in vars(process) or (is_executors and args and hasattr(args[0], "pending_work_items"))):
+    if not settings.installed or not (
+        SEAT in vars(process) or (is_executors and args and hasattr(args[0], "pending_work_items"))
+    ):
         return None
     from spawnsafe.hooks.tasks import ESTATE
     from spawnsafe.script.estate import Estate
@@ -115,14 +124,16 @@ def _write_process(popen: Any, process: Any, pickler: Any, buffer: BytesIO, prot
         transfer.close()
 
 
-def launch(popen: Any, preparation: dict | None, process: Any, file: Any, protocol: int | None, foreign: Any) -> None:
+def launch(
+    popen: Any, preparation: dict | None, process: Any, file: Any, protocol: int | None, foreign: Any
+) -> None:
     """`foreign` is the program's own `dump`, if it has one. That is then trusted with the Process."""
     settings.has_spawned = True
     try:
         if preparation is None or foreign or not isinstance(process, processes.BaseProcess):
             _launch_plainly(popen, preparation, process, file, protocol, foreign)
             return
-        _notice_missing_guard()
+        notice_missing_guard()
         orders = _orders(popen, process) if settings.installed else None
         if settings.fast and orders:
             from spawnsafe.fast.cargo import Cargo
@@ -144,9 +155,15 @@ def launch(popen: Any, preparation: dict | None, process: Any, file: Any, protoc
         raise
 
 
-def _launch_plainly(popen: Any, preparation: dict | None, process: Any, file: Any, protocol: int | None, foreign: Any) -> None:
+def _launch_plainly(
+    popen: Any, preparation: dict | None, process: Any, file: Any, protocol: int | None, foreign: Any
+) -> None:
     if preparation is not None:
-        orders = _orders(popen, process) if settings.installed and isinstance(process, processes.BaseProcess) else None
+        orders = (
+            _orders(popen, process)
+            if settings.installed and isinstance(process, processes.BaseProcess)
+            else None
+        )
         _write_preparation(preparation, orders, file)
     if foreign:
         foreign(process, file, protocol)

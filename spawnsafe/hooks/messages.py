@@ -6,6 +6,7 @@ The class is patched in place, because queues, connections and torch bind it at 
 from __future__ import annotations
 
 import pickle
+from contextlib import suppress
 from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
 
@@ -35,7 +36,9 @@ def is_stock(function: Any) -> bool:
     return getattr(function, "__module__", None) in ("multiprocessing.reduction", "_pickle", None)
 
 
-def encode(obj: Any, protocol: int | None = None, describe: Describe | None = None, cls: Any = ForkingPickler) -> BytesIO:
+def encode(
+    obj: Any, protocol: int | None = None, describe: Describe | None = None, cls: Any = ForkingPickler
+) -> BytesIO:
     buffer = BytesIO()
     pickler = cls(buffer, protocol)
     if settings.fix or settings.has_decorated:
@@ -44,9 +47,16 @@ def encode(obj: Any, protocol: int | None = None, describe: Describe | None = No
     try:
         plain_dump(pickler, obj)
     except Exception as error:
-        _transfer().Transfer(pickler, obj, protocol, describe).failed(error)
+        explain(error, pickler, obj, protocol, describe)
         raise
     return buffer
+
+
+def explain(
+    error: Exception, pickler: Any, obj: object, protocol: int | None, describe: Describe | None
+) -> None:
+    with suppress(OSError, ImportError):  # with no descriptor left, even our own modules cannot be read
+        _transfer().Transfer(pickler, obj, protocol, describe).failed(error)
 
 
 def _transfer() -> Any:
@@ -73,14 +83,13 @@ def _dumps(cls: Any, obj: Any, protocol: int | None = None) -> Any:
 
 def _dump(self: Any, obj: Any) -> None:
     """For those who drive a pickler themselves, as torch's queue does."""
-    transfer = _transfer().Transfer(self, obj, None, None)
     if type(self) is ForkingPickler and (settings.fix or settings.has_decorated):
-        transfer.send_message(None)
+        _transfer().Transfer(self, obj, None, None).send_message(None)
         return
     try:
         plain_dump(self, obj)
     except Exception as error:
-        transfer.failed(error)
+        explain(error, self, obj, None, None)
         raise
 
 

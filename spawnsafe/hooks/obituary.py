@@ -54,19 +54,27 @@ def _evidence() -> Iterator[str]:
         yield f"shared memory  {_size(shared.free)} free of {_size(shared.total)} in /dev/shm"
 
 
-def _error(title: str, path: str, name: str, reason: str, advice: str, words: str, function: object = None) -> TransferError:
+def _error(
+    title: str, path: str, name: str, reason: str, advice: str, words: str, function: object = None
+) -> TransferError:
     try:
         evidence = "\n".join(f"  {line}" for line in _evidence())
     except Exception as error:  # such as running out of descriptors, which is evidence too
         evidence = f"  reading the machine's state failed: {error}"
     place = definition(function)
     finding = Finding(path, "dead worker", name, reason, advice, REFUSED, **(place.fields() if place else {}))
-    return publish.failure(Report(title, [finding], epilogue="\n\n".join(filter(None, [evidence, words.strip()]))))
+    return publish.failure(
+        Report(title, [finding], epilogue="\n\n".join(filter(None, [evidence, words.strip()])))
+    )
 
 
 def died_in_task(worker: Any, words: str, function: object) -> TransferError:
-    reason = f"{worker.name} (pid {worker.pid}) {_ending(worker)} while it ran this task, whose result is lost"
-    advice = _ADVICE.get(_signal_name(worker) or "", _NO_EXIT if worker.exitcode >= 0 else "find out who sent the signal")
+    reason = (
+        f"{worker.name} (pid {worker.pid}) {_ending(worker)} while it ran this task, whose result is lost"
+    )
+    advice = _ADVICE.get(
+        _signal_name(worker) or "", _NO_EXIT if worker.exitcode >= 0 else "find out who sent the signal"
+    )
     return _error("a pool worker died", "func", function_name(function), reason, advice, words, function)
 
 
@@ -81,9 +89,19 @@ def never_started(worker: Any, words: str, initializer: str | None) -> TransferE
         return TransferError(f"no pool worker can start:\n{words}")
     last_line = words.strip().rpartition("\n")[2].partition(":")[0]
     ran = initializer and "in worker\n" in words
-    reason = f"it raises {last_line} in each worker" if words else f"each worker {_ending(worker)} before its first task"
-    path, name = ("initializer", initializer) if initializer and (ran or not words) else ("process", "the script's import")
-    return _error("no pool worker can start", path, name, reason, "correct that error, then start a new pool", words)
+    reason = (
+        f"it raises {last_line} in each worker"
+        if words
+        else f"each worker {_ending(worker)} before its first task"
+    )
+    path, name = (
+        ("initializer", initializer)
+        if initializer and (ran or not words)
+        else ("process", "the script's import")
+    )
+    return _error(
+        "no pool worker can start", path, name, reason, "correct that error, then start a new pool", words
+    )
 
 
 def pool_shrank() -> None:

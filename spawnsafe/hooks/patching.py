@@ -23,6 +23,19 @@ def require(owner: Any, names: str) -> None:
             raise Unsupported(f"{owner.__name__}.{name}")
 
 
+def hide_our_frames(error: BaseException) -> None:
+    """They would only come between the user and the lines that matter."""
+    kept, entry = [], error.__traceback__
+    while entry:
+        if not entry.tb_frame.f_globals.get("__name__", "").startswith("spawnsafe."):
+            kept.append(entry)
+        entry = entry.tb_next
+    if kept and error.__traceback__:
+        for outer, inner in zip([error.__traceback__, *kept], [*kept, None], strict=True):
+            outer.tb_next = inner
+        error.__traceback__ = kept[0]
+
+
 class Patches:
     """Also an import finder, for as long as some module is awaited."""
 

@@ -6,7 +6,19 @@ import struct
 from multiprocessing import current_process, pool
 
 from spawnsafe.hooks import messages
-from spawnsafe.hooks.seats import ANSWERING, IDLE, INDEX, JOB, LISTENING, RECEIVED, RUNNING, SEAT, STATE, TAKING, Seat
+from spawnsafe.hooks.seats import (
+    ANSWERING,
+    IDLE,
+    INDEX,
+    JOB,
+    LISTENING,
+    RECEIVED,
+    RUNNING,
+    SEAT,
+    STATE,
+    TAKING,
+    Seat,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -45,7 +45,9 @@ def patch(module: Any, patches: Patches) -> None:
         if (supervisor := getattr(inqueue, SUPERVISOR, None)) is None:
             maintain(context, factory, size, workers, inqueue, *rest)
         else:
-            supervisor.maintain(lambda size: cls._repopulate_pool_static(context, factory, size, workers, inqueue, *rest))
+            supervisor.maintain(
+                lambda size: cls._repopulate_pool_static(context, factory, size, workers, inqueue, *rest)
+            )
 
     def drain_tasks(inqueue: Any, task_handler: Any, size: int) -> None:
         if (supervisor := getattr(inqueue, SUPERVISOR, None)) is None:

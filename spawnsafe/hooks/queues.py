@@ -36,9 +36,16 @@ class Parcel(tuple):
         from spawnsafe.report.text import escape
 
         _, code, instruction = self
-        line = next((line for start, end, line in code.co_lines() if start <= instruction < end and line), code.co_firstlineno)
+        line = next(
+            (line for start, end, line in code.co_lines() if start <= instruction < end and line),
+            code.co_firstlineno,
+        )
         place = Place(code.co_filename, line)
-        return Route("a queue item", [("item", item)], epilogue=f"  It was put at {escape(place.location)}   {escape(place.source, 120)}")
+        return Route(
+            "a queue item",
+            [("item", item)],
+            epilogue=f"  It was put at {escape(place.location)}   {escape(place.source, 120)}",
+        )
 
 
 def _encode(parcel: Parcel) -> Any:
@@ -49,7 +56,9 @@ def _encode(parcel: Parcel) -> Any:
         from spawnsafe.kinds.kind import Call
         from spawnsafe.report import publish
 
-        publish.say_once(f"an item could not be sent, so the consumer's get() raises this in its place:\n{text_of(error.with_traceback(None))}")
+        publish.say_once(
+            f"an item could not be sent, so the consumer's get() raises this in its place:\n{text_of(error.with_traceback(None))}"
+        )
         return pickle.dumps(Call(_raise_in_place, portable(error)))
 
 
@@ -67,7 +76,12 @@ def patch(queues: Any, patches: Patches) -> None:
         @functools.wraps(put)
         def put_parcel(self: Any, obj: object, block: bool = True, timeout: float | None = None) -> None:
             # A queue that deals with failures itself goes on doing so, and finds the report on the error.
-            if self._on_queue_feeder_error is handler and self._feed is feed and settings.installed and messages.is_ours():
+            if (
+                self._on_queue_feeder_error is handler
+                and self._feed is feed
+                and settings.installed
+                and messages.is_ours()
+            ):
                 frame: Any = sys._getframe(1)
                 if frame.f_globals is own_globals:  # put_nowait
                     frame = frame.f_back or frame

@@ -103,17 +103,25 @@ def of_outcome(succeeded: bool, value: Any, chunked: bool = False) -> Route:
     wrapped = own_attributes(value)
     if class_name(type(value)).endswith("ExceptionWithTraceback"):
         original = wrapped["tb"].strip().strip('"').strip()
-        return Route("a task's exception", [("exception", wrapped["exc"])], epilogue=f"The task raised:\n{original}")
+        return Route(
+            "a task's exception", [("exception", wrapped["exc"])], epilogue=f"The task raised:\n{original}"
+        )
     if class_name(type(value)).endswith("rebuild_exc"):  # the ghost of one
         original = value.args_[1].strip().strip('"').strip()
-        return Route("a task's exception", [("exception", value.args_[0])], epilogue=f"The task raised:\n{original}")
+        return Route(
+            "a task's exception", [("exception", value.args_[0])], epilogue=f"The task raised:\n{original}"
+        )
     return Route("a task's exception", [("exception", value)])
 
 
 def of_executor_task(item: Any, site: Site | None = None) -> Route:
     function, args = item.fn, item.args
     if function_name(function) == "_process_chunk":
-        return Route("a pool task", [("func", function.args[0]), *(r for call in args[0] for r in _arguments(call))], site=site)
+        return Route(
+            "a pool task",
+            [("func", function.args[0]), *(r for call in args[0] for r in _arguments(call))],
+            site=site,
+        )
     return Route("a pool task", [("func", function), *_arguments(args, item.kwargs)], site=site)
 
 
@@ -125,12 +133,16 @@ def of_message(message: Any) -> Route:
     if name == "_ResultItem" and "exception" in own_attributes(message):
         failed = message.exception is not None
         return of_outcome(not failed, message.exception if failed else message.result)
-    in_manager = any(frame.f_globals.get("__name__") == "multiprocessing.managers" for frame in frames(sys._getframe()))
+    in_manager = any(
+        frame.f_globals.get("__name__") == "multiprocessing.managers" for frame in frames(sys._getframe())
+    )
     if in_manager and type(message) is tuple and len(message) == 4:
         args = message[2][1:] if message[1] == "create" else message[2]
         return Route("a call to a manager", _arguments(args, message[3]), site=caller())
     if in_manager and type(message) is tuple and len(message) == 2:
-        return Route("a manager's answer", [("exception" if message[0] == "#ERROR" else "result", message[1])])
+        return Route(
+            "a manager's answer", [("exception" if message[0] == "#ERROR" else "result", message[1])]
+        )
     return Route("a message", [("item", message)], site=caller())
 
 

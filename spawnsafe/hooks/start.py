@@ -5,14 +5,18 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from _thread import get_ident
 
 from spawnsafe.hooks import messages
-from spawnsafe.hooks.patching import Patches, require
+from spawnsafe.hooks.patching import Patches, hide_our_frames, require
 from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
+
+# By thread: the boot code and descriptors for the template that it is about to start.
+next_server: dict[int, tuple[str, list[int]]] = {}
 
 
 def patch_dump(reduction: Any, patches: Patches) -> None:
@@ -33,7 +37,9 @@ def patch_dump(reduction: Any, patches: Patches) -> None:
 
         preparation = vars(popen).pop("_spawnsafe_preparation", None)
         foreign = not messages.is_stock(original) or reduction.ForkingPickler is not messages.ForkingPickler
-        return launch(popen, preparation, obj, file, protocol, original if foreign or not messages.is_ours() else None)
+        return launch(
+            popen, preparation, obj, file, protocol, original if foreign or not messages.is_ours() else None
+        )
 
     patches.set(reduction, "dump", dump)
 
@@ -49,6 +55,9 @@ def patch_process(process: Any, patches: Patches) -> None:
             ledger.share()  # before a fork, too
         try:
             original(self)
+        except Exception as error:
+            hide_our_frames(error)
+            raise
         finally:
             internals.release_held()
 
@@ -79,11 +88,19 @@ def patch_fork_server(forkserver: Any, patches: Patches) -> None:
     original = forkserver.util.spawnv_passfds
 
     def spawnv_passfds(path: Any, args: Any, passfds: Any) -> int:
-        at = next((at for at, arg in enumerate(args) if "multiprocessing.forkserver import main" in os.fsdecode(arg)), None)
+        at = next(
+            (
+                at
+                for at, arg in enumerate(args)
+                if "multiprocessing.forkserver import main" in os.fsdecode(arg)
+            ),
+            None,
+        )
         if at is not None and settings.installed:
-            from spawnsafe.hooks.launch import server_command
+            from spawnsafe.hooks.launch import fork_server_command
 
-            args = [*args[:at], server_command(args[at]), *args[at + 1 :]]
+            boot, fds = next_server.get(get_ident()) or (fork_server_command(), [])
+            args, passfds = [*args[:at], f"{boot}; {args[at]}", *args[at + 1 :]], [*passfds, *fds]
         return original(path, args, passfds)
 
     patches.set(forkserver.util, "spawnv_passfds", spawnv_passfds)

@@ -36,7 +36,9 @@ class Supervisor:
         self._send, self._receive = pool._inqueue._writer.send_bytes, pool._outqueue._reader.recv_bytes
         self._initializer = routes.function_name(pool._initializer) if pool._initializer else None
         self._retries = pool._processes
-        self._pending: dict[tuple[int, int], Any] = {}  # for each task sent: its function, and if it is a chunk
+        self._pending: dict[
+            tuple[int, int], Any
+        ] = {}  # for each task sent: its function, and if it is a chunk
         self._sent = self._taken_by_departed = 0
         self._stopped: Exception | None = None
         self._unheard = False
@@ -134,11 +136,17 @@ class Supervisor:
                 self._size -= 1
                 if self._size == 0 or seat.cells[HOPELESS]:
                     self._stop(obituary.never_started(worker, seat.last_words(), self._initializer))
-                elif any(vars(other)[SEAT].cells[STATE] != seats.STARTING for other in self._workers if SEAT in vars(other)):
+                elif any(
+                    vars(other)[SEAT].cells[STATE] != seats.STARTING
+                    for other in self._workers
+                    if SEAT in vars(other)
+                ):
                     obituary.pool_shrank()
         elif state == seats.RUNNING:
             function = self._pending.get(key, (None,))[0]
-            self._results.put((*key, (False, obituary.died_in_task(worker, seat.last_words(), function)), True))
+            self._results.put(
+                (*key, (False, obituary.died_in_task(worker, seat.last_words(), function)), True)
+            )
         elif state == seats.LISTENING and self._sent == self._taken():
             self._task_queue["_rlock"].release()  # it was only waiting, and took the lock with it
         else:

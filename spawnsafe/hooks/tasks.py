@@ -37,7 +37,7 @@ def encode_task(task: object, describe: messages.Describe, queue_attributes: dic
     try:
         messages.plain_dump(pickler, task)
     except Exception as error:
-        Transfer(pickler, task, None, describe).failed(error)
+        messages.explain(error, pickler, task, None, describe)
         raise
     del pickler.reducer_override
     if estate.may_add_to(code):

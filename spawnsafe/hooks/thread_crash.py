@@ -25,17 +25,31 @@ def add_note(crash: Any) -> None:
 
 def _involves_transfer(error: BaseException) -> bool:
     modules = (frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_tb(error.__traceback__))
-    return publish.has_report(error) or any(name.startswith(("multiprocessing.connection", "spawnsafe")) for name in modules)
+    return publish.has_report(error) or any(
+        name.startswith(("multiprocessing.connection", "spawnsafe")) for name in modules
+    )
 
 
 def _note(crash: Any) -> str:
     name = escape(crash.thread.name) if crash.thread else "?"
-    lines = [headline(f"thread '{name}' died of {crash.exc_type.__name__}; no transfer between processes was involved")]
-    stack = [entry for entry in traceback.walk_tb(crash.exc_traceback) if not is_standard_file(entry[0].f_code.co_filename)]
+    lines = [
+        headline(
+            f"thread '{name}' died of {crash.exc_type.__name__}; no transfer between processes was involved"
+        )
+    ]
+    stack = [
+        entry
+        for entry in traceback.walk_tb(crash.exc_traceback)
+        if not is_standard_file(entry[0].f_code.co_filename)
+    ]
     if stack:
         frame, line = stack[-1]
         place, known = Place(frame.f_code.co_filename, line), {**frame.f_globals, **frame.f_locals}
         names = dict.fromkeys(_NAME.findall(linecache.getline(place.filename, line)))
-        types = [f"{each}: {class_name(type(known[each]))}" for each in names if each in known and not is_code(known[each])]
+        types = [
+            f"{each}: {class_name(type(known[each]))}"
+            for each in names
+            if each in known and not is_code(known[each])
+        ]
         lines.append(f"  at {escape(place.location)}   {escape(', '.join(types))}".rstrip())
     return "\n".join(lines)

@@ -29,7 +29,9 @@ _announced: set[object] = set()
 class Transfer(Sender):
     starting = False
 
-    def __init__(self, pickler: Any, payload: object, protocol: int | None, describe: Describe | None) -> None:
+    def __init__(
+        self, pickler: Any, payload: object, protocol: int | None, describe: Describe | None
+    ) -> None:
         self.pickler, self.payload, self.protocol = pickler, payload, protocol
         self.describe = describe or routes.of_message
         self.repair: Repair | None = None
@@ -40,7 +42,13 @@ class Transfer(Sender):
         return self.describe(self.payload)
 
     def new_trip(self) -> Trip:
-        return Trip(self, self.pickler.dispatch_table, self.protocol, starting=self.starting, afresh=settings.has_spawned)
+        return Trip(
+            self,
+            self.pickler.dispatch_table,
+            self.protocol,
+            starting=self.starting,
+            afresh=settings.has_spawned,
+        )
 
     def is_direct(self, obj: object) -> bool:
         return id(obj) in self.route.direct
@@ -60,10 +68,15 @@ class Transfer(Sender):
         from spawnsafe.diagnose.search import Search
 
         known = self.repair.reductions if self.repair else {}
-        return Search(Graph({key: each for key, each in known.items() if key not in self.repair.verdicts}, {}), self.route.roots)  # type: ignore[union-attr]
+        return Search(
+            Graph({key: each for key, each in known.items() if key not in self.repair.verdicts}, {}),
+            self.route.roots,
+        )  # type: ignore[union-attr]
 
     def dump(self) -> Repair:
-        repair = self.repair = Repair(self.new_trip(), fix=settings.fix, watch=self.starting and settings.installed)
+        repair = self.repair = Repair(
+            self.new_trip(), fix=settings.fix, watch=self.starting and settings.installed
+        )
         try:
             self.dump_with(repair, self.payload)
             if repair.refused or (repair.noted and any(verdict.stock == DOOMED for verdict in repair.noted)):
@@ -78,7 +91,9 @@ class Transfer(Sender):
     def dump_with(self, repair: Repair, obj: object) -> None:
         pickler = self.pickler
         if theirs := getattr(pickler, "reducer_override", None):  # the program has taught the class something
-            pickler.reducer_override = lambda obj: r if (r := theirs(obj)) is not NotImplemented else repair.reducer_override(obj)
+            pickler.reducer_override = lambda obj: (
+                r if (r := theirs(obj)) is not NotImplemented else repair.reducer_override(obj)
+            )
         else:
             pickler.reducer_override = repair.reducer_override
         try:
@@ -126,11 +141,18 @@ class Transfer(Sender):
         culprits = repair.culprits()
         left = [verdict for verdict in culprits if verdict.outcome != CARRIED]
         news = [verdict for verdict in culprits if not verdict.private and not roots]
-        signature = frozenset((verdict.kind, type(verdict.obj)) for verdict in news), frozenset(map(_identity, repair.code))
+        signature = (
+            frozenset((verdict.kind, type(verdict.obj)) for verdict in news),
+            frozenset(map(_identity, repair.code)),
+        )
         if left or (news and signature not in _announced):
             _announced.add(signature)
             found = self._findings(repair, culprits, roots)
-            self._warn(f"repaired {self.route.subject}", [found.get(id(verdict.obj)) for verdict in news], repaired=True)
+            self._warn(
+                f"repaired {self.route.subject}",
+                [found.get(id(verdict.obj)) for verdict in news],
+                repaired=True,
+            )
             calls += self._labels(left, found)
         if roots or any(verdict.stock == FAILS for verdict in culprits):
             from spawnsafe.repair.finalizers import has_finalizer, mute
@@ -143,20 +165,32 @@ class Transfer(Sender):
     def _note(self, repair: Repair) -> list[Any]:
         if differing := [verdict for verdict in repair.noted if verdict.stock == DIFFERS]:
             found = self._findings(repair, differing, None)
-            self._warn(f"{self.route.subject} will not get what it would under fork", list(found.values()), repaired=False)
-        doubtful = [verdict.obj for verdict in repair.noted if verdict.stock == DOUBTFUL and "code" in verdict.kind.traits]
+            self._warn(
+                f"{self.route.subject} will not get what it would under fork",
+                list(found.values()),
+                repaired=False,
+            )
+        doubtful = [
+            verdict.obj
+            for verdict in repair.noted
+            if verdict.stock == DOUBTFUL and "code" in verdict.kind.traits
+        ]
         if not doubtful:
             return []
         from spawnsafe.hooks.arrival import hints
 
         return [hints(doubtful)]
 
-    def _findings(self, repair: Repair, culprits: list[Verdict], roots: routes.Roots | None) -> dict[int, Finding]:
+    def _findings(
+        self, repair: Repair, culprits: list[Verdict], roots: routes.Roots | None
+    ) -> dict[int, Finding]:
         try:
             from spawnsafe.diagnose.findings import describe
             from spawnsafe.diagnose.graph import Graph
 
-            return describe(Graph(repair.reductions, repair.verdicts, guess=True), roots or self.route.roots, culprits)
+            return describe(
+                Graph(repair.reductions, repair.verdicts, guess=True), roots or self.route.roots, culprits
+            )
         except Exception as fault:
             confess(fault)
             return {}
@@ -215,5 +249,7 @@ def _take_back_descriptors(pickler: Any) -> None:
     if sharer is None or not sharer._resource_sharer._cache:
         return
     for _, obj in pickler.memo.copy().values():
-        if type(obj).__module__ == sharer.__name__ and (entry := sharer._resource_sharer._cache.pop(obj._id[1], None)):
+        if type(obj).__module__ == sharer.__name__ and (
+            entry := sharer._resource_sharer._cache.pop(obj._id[1], None)
+        ):
             entry[1]()

@@ -103,7 +103,9 @@ def _send_map(chain: list[Any], trip: Trip) -> Call:
 
 def _shared_block(owner: object) -> Any:
     cls = getattr(sys.modules.get("multiprocessing.shared_memory"), "SharedMemory", None)
-    return next((each for each in gc.get_objects() if type(each) is cls and each.buf and each.buf.obj is owner), None)
+    return next(
+        (each for each in gc.get_objects() if type(each) is cls and each.buf and each.buf.obj is owner), None
+    )
 
 
 _blocks: list[object] = []
@@ -118,7 +120,9 @@ def _map(fd: int, length: int, offset: int, writable: bool) -> Any:
     import mmap
 
     try:
-        return mmap.mmap(fd, length, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ, offset=offset)
+        return mmap.mmap(
+            fd, length, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ, offset=offset
+        )
     finally:
         os.close(fd)
 
@@ -137,7 +141,11 @@ def _carry_view(array: Any, trip: Trip) -> Reduction:
     if _is_map(owner):
         memory = trip.shared.get(id(owner)) or trip.shared.setdefault(id(owner), _send_map(chain, trip))
     layout = array.shape, array.dtype, _address(array) - start, array.strides
-    extras = {name: getattr(array, name) for name in ("filename", "offset", "mode") if type(array).__name__ == "memmap"}
+    extras = {
+        name: getattr(array, name)
+        for name in ("filename", "offset", "mode")
+        if type(array).__name__ == "memmap"
+    }
     return _view, (type(array), memory, layout, array.flags.writeable, extras)
 
 

@@ -192,7 +192,9 @@ def _dissect_function(function: Any, trip: Trip) -> Reduction:
     namespace, additions = send_namespace(function.__code__, function.__globals__, trip)
     fields = {field: getattr(function, field) for field in _FUNCTION_FIELDS}
     if home := namespaces.home_of(function.__globals__):
-        fields["__defaults__"] = function.__defaults__ and tuple(_sentinel(v, home) for v in function.__defaults__)
+        fields["__defaults__"] = function.__defaults__ and tuple(
+            _sentinel(v, home) for v in function.__defaults__
+        )
         fields["__kwdefaults__"] = {k: _sentinel(v, home) for k, v in (function.__kwdefaults__ or {}).items()}
     try:
         fields["__annotations__"] = function.__annotations__

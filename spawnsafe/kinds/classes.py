@@ -6,7 +6,14 @@ import copyreg
 from types import FunctionType
 
 from spawnsafe.kinds.kind import DOUBTFUL, FINE, Kind, Trip
-from spawnsafe.program.ownership import class_attribute, class_module, class_name, definer, lineage, own_attributes
+from spawnsafe.program.ownership import (
+    class_attribute,
+    class_module,
+    class_name,
+    definer,
+    lineage,
+    own_attributes,
+)
 from spawnsafe.report.outcomes import REFUSED
 
 TYPE_CHECKING = False
@@ -50,7 +57,11 @@ def _revive_exception(cls: Any, args: tuple, original_args: tuple) -> BaseExcept
     try:
         error = cls(*args)
     except Exception:
-        builtin: Any = next(base for base in lineage(cls) if issubclass(base, BaseException) and class_module(base) == "builtins")
+        builtin: Any = next(
+            base
+            for base in lineage(cls)
+            if issubclass(base, BaseException) and class_module(base) == "builtins"
+        )
         error = builtin.__new__(cls, *args)
         builtin.__init__(error, *args)
     error.args = original_args  # the constructor may have formatted its message a second time
@@ -65,26 +76,40 @@ def _is_asked_for_setstate(obj: object, trip: Trip) -> bool:
 def _forwards_blindly(obj: object, trip: Trip) -> bool:
     """Its `__getattr__` does nothing but look inside one attribute, as in `getattr(self.inner, name)`."""
     hook = class_attribute(type(obj), "__getattr__")
-    if type(hook) is not FunctionType or not _is_asked_for_setstate(obj, trip) or not has_builtin_hooks(type(obj)):
+    if (
+        type(hook) is not FunctionType
+        or not _is_asked_for_setstate(obj, trip)
+        or not has_builtin_hooks(type(obj))
+    ):
         return False
     names = set(hook.__code__.co_names) - {"getattr", "get"}
     literals = [constant for constant in hook.__code__.co_consts if constant not in (None, hook.__doc__)]
-    return len(names) == 1 and not literals and names <= own_attributes(obj).keys() and not definer(type(obj), *names)
+    return (
+        len(names) == 1
+        and not literals
+        and names <= own_attributes(obj).keys()
+        and not definer(type(obj), *names)
+    )
 
 
 def _carry_forwarder(obj: Any, trip: Trip) -> Reduction:
-    reduction = reduce_without_getattr(obj) if has_builtin_hooks(type(obj)) else obj.__reduce_ex__(trip.protocol)
+    return _with_own_restore(_reduce_without_getattr(obj))
+
+
+def _with_own_restore(reduction: Any) -> Reduction:
     if type(reduction) is str or len(reduction) not in (3, 4, 5) or reduction[2] is None:
         return reduction
     return *reduction, *[None] * (5 - len(reduction)), _restore
 
 
-def reduce_without_getattr(obj: Any) -> Reduction:
+def _reduce_without_getattr(obj: Any) -> Reduction:
     """What pickle does by default, for an object whose `__getattr__` raises when pickle asks it something."""
     try:
         return obj.__reduce_ex__(2)
     except Exception:
-        if any(base not in (object, dict, list) and not base.__flags__ & 1 << 9 for base in lineage(type(obj))):
+        if any(
+            base not in (object, dict, list) and not base.__flags__ & 1 << 9 for base in lineage(type(obj))
+        ):
             raise
     cls, slots = type(obj), {}
     for name in copyreg._slotnames(cls):  # type: ignore[attr-defined]
@@ -141,11 +166,27 @@ FORWARDER = Kind(
     traits="subclass",
 )
 
-FAULTY_HOOK = Kind("faulty hook", "", fix="correct the hook, which spawnsafe never bypasses", otherwise=REFUSED)
+FAULTY_HOOK = Kind(
+    "faulty hook", "", fix="correct the hook, which spawnsafe never bypasses", otherwise=REFUSED
+)
 
 KINDS = [
     EXCEPTION,
-    Kind("exception", "builtins.BaseException", when=_has_own_constructor, carry=_carry_exception, stock=FINE, traits="subclass"),
+    Kind(
+        "exception",
+        "builtins.BaseException",
+        when=_has_own_constructor,
+        carry=_carry_exception,
+        stock=FINE,
+        traits="subclass",
+    ),
     FORWARDER,
-    Kind("forwarding wrapper", "__getattr__", when=_is_asked_for_setstate, carry=_carry_forwarder, stock=FINE, traits="subclass"),
+    Kind(
+        "forwarding wrapper",
+        "__getattr__",
+        when=_is_asked_for_setstate,
+        carry=lambda obj, trip: _with_own_restore(obj.__reduce_ex__(trip.protocol)),
+        stock=FINE,
+        traits="subclass",
+    ),
 ]

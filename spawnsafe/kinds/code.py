@@ -70,7 +70,11 @@ def _private_name(obj: Any) -> tuple[type, str] | None:
         owner = getattr(owner, "__dict__", {}).get(step)
     mangled = f"_{outer[-1].lstrip('_')}{name}"
     stored = getattr(owner, "__dict__", {}).get(mangled)
-    return (owner, mangled) if stored is obj or (type(stored) is staticmethod and stored.__func__ is obj) else None
+    return (
+        (owner, mangled)
+        if stored is obj or (type(stored) is staticmethod and stored.__func__ is obj)
+        else None
+    )
 
 
 def _alias(obj: Any) -> tuple[str, str] | None:
@@ -104,7 +108,9 @@ def _why_nameless(obj: Any) -> str:
     name = name_of(obj)[1]
     what = "class" if issubclass(type(obj), type) else "function"
     if "<locals>" in name:
-        return f"pickle sends a {what} by name, and one defined inside a function has none that a worker can use"
+        return (
+            f"pickle sends a {what} by name, and one defined inside a function has none that a worker can use"
+        )
     return f"pickle sends a {what} by name, and '{name}' names something else, such as a decorator's wrapper"
 
 
@@ -123,7 +129,9 @@ def _why_missing(obj: Any) -> str:
     if module not in MAIN_NAMES:
         return f"a worker imports '{module}' by name, and it was loaded from a path that is not on sys.path"
     if reimport.script_path() is None:
-        return f"a worker looks for '{name}' in the script, and a notebook, prompt or -c has no file to import"
+        return (
+            f"a worker looks for '{name}' in the script, and a notebook, prompt or -c has no file to import"
+        )
     return f"a worker imports the script afresh and skips the main guard, so it never runs this '{name}'"
 
 
@@ -135,7 +143,9 @@ def _method_by_name(method: Any) -> object:
     """What the worker finds when it asks a fresh copy of the object for the method's name."""
     owner, name = method.__self__, getattr(method.__func__, "__name__", "")
     classes = [owner, type(owner)] if issubclass(type(owner), type) else [type(owner)]
-    return next(filter(lambda found: found is not None, (class_attribute(cls, name) for cls in classes)), None)
+    return next(
+        filter(lambda found: found is not None, (class_attribute(cls, name) for cls in classes)), None
+    )
 
 
 def _is_unfindable_method(method: Any, trip: Trip) -> bool:
@@ -165,8 +175,12 @@ def _is_shadowed_method(method: Any, trip: Trip) -> bool:
 
 def _why_method(method: Any) -> str:
     name = getattr(method.__func__, "__name__", "?")
-    stored = (key for cls in lineage(type(method.__self__)) for key, v in vars(cls).items() if v is method.__func__)
-    really = f", but it is stored as '{found}'" if (found := next(stored, None)) else ", and its class has none"
+    stored = (
+        key for cls in lineage(type(method.__self__)) for key, v in vars(cls).items() if v is method.__func__
+    )
+    really = (
+        f", but it is stored as '{found}'" if (found := next(stored, None)) else ", and its class has none"
+    )
     return f"the worker asks the object for a method called '{name}'{really}"
 
 
@@ -236,7 +250,9 @@ KINDS = [
         "private method",
         "builtins.function",
         when=lambda obj, trip: not has_name(obj) and _private_name(obj),
-        why=lambda obj: f"pickle looks for '{obj.__qualname__}', but it is stored as '{_private_name(obj)[1]}'",  # type: ignore[index]
+        why=lambda obj: (
+            f"pickle looks for '{obj.__qualname__}', but it is stored as '{_private_name(obj)[1]}'"
+        ),  # type: ignore[index]
         fix="rename it with one leading underscore",
         carry=_carry_nameless,
     ),

@@ -94,7 +94,9 @@ def _carry_binary(stream: Any, trip: Trip) -> Reduction:
     if type(raw) is not io.FileIO:
         raise Unmovable("it reads from something that is not a file")
     if raw.mode not in ("rb", "ab"):
-        raise Unmovable("it is open for writing, and a second handle would overwrite what the first one writes")
+        raise Unmovable(
+            "it is open for writing, and a second handle would overwrite what the first one writes"
+        )
     if raw.mode == "ab" and not trip.dry:
         stream.flush()
     position = stream.tell() if raw.mode == "rb" and raw.seekable() else 0
@@ -135,7 +137,9 @@ def _carry_text(text: Any, trip: Trip) -> Reduction:
     try:
         position = text.tell() if text.readable() else None
     except OSError:
-        raise Unmovable("it was read with next() or a for loop, after which Python hides its position") from None
+        raise Unmovable(
+            "it was read with next() or a for loop, after which Python hides its position"
+        ) from None
     settings = text.encoding, text.errors, _newline(text)
     return _wrap_text, (text.buffer, settings, position, own_attributes(text))
 
@@ -225,7 +229,9 @@ def _share_log(fd: int, encoding: str, errors: str) -> Any:
     return io.TextIOWrapper(_Appender(io.FileIO(fd, "w")), encoding, errors, write_through=True)
 
 
-def _file_kind(name: str, types: str, carry: Any = None, traits: str = "reopens whole", when: Any = None) -> Kind:
+def _file_kind(
+    name: str, types: str, carry: Any = None, traits: str = "reopens whole", when: Any = None
+) -> Kind:
     return Kind(
         name,
         types,

@@ -27,7 +27,9 @@ def _is_new(generator: Any) -> bool:
 def _arguments(generator: Any) -> dict[str, object]:
     code, values = generator.gi_code, dict(generator.gi_frame.f_locals)
     stars = bool(code.co_flags & _STAR_ARGS) + bool(code.co_flags & _STAR_KWARGS)
-    return {name: values[name] for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars]}
+    return {
+        name: values[name] for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + stars]
+    }
 
 
 def _cells(generator: Any) -> tuple:
@@ -44,7 +46,9 @@ def _carry(generator: Any, trip: Trip) -> Reduction:
     if generator.gi_frame is None:
         return _exhausted, ()
     if not _is_new(generator):
-        raise Unmovable("it has already started, and a suspended generator can be neither copied nor restarted")
+        raise Unmovable(
+            "it has already started, and a suspended generator can be neither copied nor restarted"
+        )
     code, arguments = generator.gi_code, tuple(_arguments(generator).values())
     positional = code.replace(
         co_argcount=len(arguments),

@@ -41,7 +41,11 @@ class Verdict:
                 self.reduction, self.outcome = kind.carry(obj, trip), CARRIED
         except Unmovable as unmovable:
             self._reason = str(unmovable)
-        if (self.outcome != CARRIED or "channel" in kind.traits) and not trip.inheriting and trip.sender.is_direct(obj):
+        if (
+            (self.outcome != CARRIED or "channel" in kind.traits)
+            and not trip.inheriting
+            and trip.sender.is_direct(obj)
+        ):
             self.outcome, self.reduction = REFUSED, None
 
     @property

@@ -52,7 +52,9 @@ class Trip:
     inheriting = False  # these are globals, of which fork gives each worker a private copy
     private = 0  # how many @picklable instances enclose the object at hand
 
-    def __init__(self, sender: Sender, table: Any, protocol: int | None, *, starting: bool, afresh: bool) -> None:
+    def __init__(
+        self, sender: Sender, table: Any, protocol: int | None, *, starting: bool, afresh: bool
+    ) -> None:
         self.sender, self.table = sender, table
         self.protocol = pickle.DEFAULT_PROTOCOL if protocol is None else protocol
         if self.protocol < 0:

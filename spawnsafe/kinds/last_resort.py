@@ -38,7 +38,12 @@ class _Recipe(Exception):
 def _ask_dill(obj: object, trip: Trip) -> Reduction:
     dill = sys.modules.get("dill") or (_import_dill() if type(obj) is super else None)
     save = dill and dill.Pickler.dispatch.get(type(obj))
-    if not save or "file" in save.__name__ or "lock" in save.__name__ or "capsule" in class_name(type(obj)).lower():
+    if (
+        not save
+        or "file" in save.__name__
+        or "lock" in save.__name__
+        or "capsule" in class_name(type(obj)).lower()
+    ):
         raise Unmovable
 
     class Listener(dill.Pickler):  # type: ignore[name-defined,union-attr]

@@ -38,7 +38,9 @@ def must_outlive_start(obj: object) -> bool:
 def _has_fork_lock(obj: Any, trip: Trip | None = None) -> bool:
     if class_attribute(type(obj), "_make_name"):
         return internals.is_fork_lock(obj)
-    inside = (part for part in own_attributes(obj).values() if class_module(type(part)).endswith(".synchronize"))
+    inside = (
+        part for part in own_attributes(obj).values() if class_module(type(part)).endswith(".synchronize")
+    )
     return any(map(_has_fork_lock, inside))
 
 
@@ -56,7 +58,9 @@ KINDS = [
     Kind(
         "inherited only",
         "_ctypes._CData",
-        when=lambda obj, trip: not trip.starting and type(obj) in trip.table and internals.is_shared_ctypes(obj),
+        when=lambda obj, trip: (
+            not trip.starting and type(obj) in trip.table and internals.is_shared_ctypes(obj)
+        ),
         why="shared memory can be handed to a process only while that process starts",
         fix=_AT_START,
         otherwise=REFUSED,

@@ -64,9 +64,18 @@ def _registered_kinds(base: type) -> list[Kind]:
     module, name = canonical(class_module(base)), class_name(base)
     for key, reducer in registered.items():
         package, _, exported = key.rpartition(".")
-        if key == f"{module}.{name}" or getattr(sys.modules.get(package), "__dict__", {}).get(exported) is base:
-            options: dict[str, Any] = {"carry": lambda obj, trip, reducer=reducer: reducer(obj), "traits": "subclass reducer whole"}
-            why, fix = "pickle cannot send it without the reducer that is registered for it", "give its class a __reduce__"
+        if (
+            key == f"{module}.{name}"
+            or getattr(sys.modules.get(package), "__dict__", {}).get(exported) is base
+        ):
+            options: dict[str, Any] = {
+                "carry": lambda obj, trip, reducer=reducer: reducer(obj),
+                "traits": "subclass reducer whole",
+            }
+            why, fix = (
+                "pickle cannot send it without the reducer that is registered for it",
+                "give its class a __reduce__",
+            )
             return [
                 Kind("registered", key, when=fails_alone, why=why, fix=fix, **options),
                 Kind("registered", key, stock=FINE, **options),
@@ -83,7 +92,11 @@ def kinds_of(cls: type) -> list[Kind]:
     for base in lineage(cls):
         found.update(_BY_TYPE.get(dotted_name(base), ()))
         # A subclass that says how it is pickled is left to do so. pickle never asks a metaclass.
-        if not issubclass(cls, type) and not _keeps_nature(base) and base.__dict__.keys() & classes.PICKLING_HOOKS:
+        if (
+            not issubclass(cls, type)
+            and not _keeps_nature(base)
+            and base.__dict__.keys() & classes.PICKLING_HOOKS
+        ):
             break
     if definer(cls, "__getattr__"):
         found.update(_BY_TYPE["__getattr__"])
@@ -94,7 +107,14 @@ def kinds_of(cls: type) -> list[Kind]:
 
 def _keeps_nature(base: type) -> bool:
     """These libraries' subclasses have hooks that still end in the base class's way of pickling."""
-    return class_module(base).partition(".")[0] in ("builtins", "_io", "multiprocessing", "numpy", "torch", "_ctypes")
+    return class_module(base).partition(".")[0] in (
+        "builtins",
+        "_io",
+        "multiprocessing",
+        "numpy",
+        "torch",
+        "_ctypes",
+    )
 
 
 @lru_cache(maxsize=_MOST_CACHED)
@@ -102,7 +122,11 @@ def can_be_inert(cls: type) -> bool:
     """Whether pickling an instance runs no code that could fail, have an effect or need a repair."""
     if kinds_of(cls) or any(definer(cls, name) for name in ("__del__", "__getattr__", "__self__")):
         return False
-    hooks = [(owner, name) for name in (*classes.PICKLING_HOOKS, "__getattribute__") if (owner := definer(cls, name))]
+    hooks = [
+        (owner, name)
+        for name in (*classes.PICKLING_HOOKS, "__getattribute__")
+        if (owner := definer(cls, name))
+    ]
     return all(
         (getattr(owner.__dict__[name], "__module__", None) or class_module(owner)) in _HARMLESS_MODULES
         for owner, name in hooks

@@ -15,7 +15,13 @@ if TYPE_CHECKING:
 
     from spawnsafe.kinds.kind import Reduction
 
-LOCK_TYPES = (_thread.LockType, _thread.RLock, threading.Condition, threading.Semaphore, threading.BoundedSemaphore)
+LOCK_TYPES = (
+    _thread.LockType,
+    _thread.RLock,
+    threading.Condition,
+    threading.Semaphore,
+    threading.BoundedSemaphore,
+)
 
 
 def renew(lock: Any, trip: Trip | None = None) -> Reduction:
@@ -30,7 +36,9 @@ def renew(lock: Any, trip: Trip | None = None) -> Reduction:
     if cls is threading.BoundedSemaphore:
         return cls, (lock._initial_value,)
     if lock._value == 0 and trip:
-        raise Unmovable("its count is 0, so it is held or it waits for a signal, and no copy would be released")
+        raise Unmovable(
+            "its count is 0, so it is held or it waits for a signal, and no copy would be released"
+        )
     return cls, (lock._value,)
 
 
@@ -85,7 +93,16 @@ def _fill_local(local: Any, values: dict) -> None:
 def _carry_future(future: Any, trip: Trip) -> Reduction:
     if not future.done():
         raise Unmovable("it has not finished, and a copy would never hear the result")
-    return type(future), (), {**own_attributes(future), "_condition": threading.Condition(), "_waiters": [], "_done_callbacks": []}
+    return (
+        type(future),
+        (),
+        {
+            **own_attributes(future),
+            "_condition": threading.Condition(),
+            "_waiters": [],
+            "_done_callbacks": [],
+        },
+    )
 
 
 _SHARE = "use multiprocessing.{} to share one between processes"

@@ -117,7 +117,9 @@ KINDS = [
         fix="store the object itself",
         edit=PICKLABLE,
         carry=_carry_reference,
-        parts=lambda reference: [(".<state>" if type(reference) in weakref.ProxyTypes else "()", _target(reference))],
+        parts=lambda reference: [
+            (".<state>" if type(reference) in weakref.ProxyTypes else "()", _target(reference))
+        ],
     ),
     Kind(
         "weak reference",

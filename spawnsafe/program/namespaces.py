@@ -64,7 +64,9 @@ def globals_of(module: str) -> dict:
 def home_of(namespace: dict) -> str | None:
     """The module whose globals these are. Code from `exec` has none."""
     name = namespace.get("__name__")
-    if type(name) is str and (namespace is globals_of(name) or namespace is module_vars(sys.modules.get(name))):
+    if type(name) is str and (
+        namespace is globals_of(name) or namespace is module_vars(sys.modules.get(name))
+    ):
         return canonical(name)
     return None
 

@@ -51,7 +51,9 @@ class Place(NamedTuple):
         return {"location": self.location, "source": self.source}
 
     def function(self) -> ast.AST | None:
-        around = [n for n in ast.walk(tree_of(self.filename)) if isinstance(n, FUNCTIONS) and encloses(n, self.line)]
+        around = [
+            n for n in ast.walk(tree_of(self.filename)) if isinstance(n, FUNCTIONS) and encloses(n, self.line)
+        ]
         return around[-1] if around else None
 
 
@@ -104,14 +106,19 @@ _index = lru_cache(maxsize=256)(_Index)
 def of_code(code: CodeType) -> Place:
     """The `def` line, which is below the decorators."""
     below = _index(code.co_filename).assignments.get(code.co_name, [])
-    lines = [place.line for place in below if place.value is None and 0 <= place.line - code.co_firstlineno < 20]
+    lines = [
+        place.line for place in below if place.value is None and 0 <= place.line - code.co_firstlineno < 20
+    ]
     return Place(code.co_filename, min(lines, default=code.co_firstlineno))
 
 
 def _class_node(cls: type) -> tuple[str, ast.ClassDef] | None:
     name = class_name(cls)
     methods = [each.__code__ for value in cls.__dict__.values() for each in functions_behind(value)]
-    files = [module_vars(sys.modules.get(class_module(cls))).get("__file__"), *(c.co_filename for c in methods)]
+    files = [
+        module_vars(sys.modules.get(class_module(cls))).get("__file__"),
+        *(c.co_filename for c in methods),
+    ]
     for filename in filter(None, dict.fromkeys(files)):
         if nodes := _index(filename).classes.get(name.rpartition(".")[2]):
             holding = (node for node in nodes if any(encloses(node, code.co_firstlineno) for code in methods))

@@ -29,7 +29,10 @@ def _is_main_test(test: ast.expr) -> bool | None:
     if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
         return any(map(_is_main_test, test.values)) or None
     if isinstance(test, ast.Compare) and len(test.ops) == 1 and isinstance(test.ops[0], (ast.Eq, ast.NotEq)):
-        sides = {getattr(side, "id", None) or getattr(side, "value", None) for side in (test.left, *test.comparators)}
+        sides = {
+            getattr(side, "id", None) or getattr(side, "value", None)
+            for side in (test.left, *test.comparators)
+        }
         if sides == {"__name__", "__main__"}:
             return isinstance(test.ops[0], ast.Eq)
     return None
@@ -72,7 +75,11 @@ def can_import(name: str) -> bool:
         return False
     if type(filename) is not str:  # built in, or made by its package
         return namespace.get("__spec__") is not None or (name.partition(".")[0] != name) or not namespace
-    return is_installed_file(filename) or is_standard_file(filename) or _is_found(name, filename, tuple(sys.path))
+    return (
+        is_installed_file(filename)
+        or is_standard_file(filename)
+        or _is_found(name, filename, tuple(sys.path))
+    )
 
 
 @cache
@@ -101,7 +108,11 @@ def _is_loaded_by_script(module: str) -> bool:
     if (path := script_path()) is None or module not in sys.modules:
         return False
     main, contents = module_vars(sys.modules["__main__"]), module_vars(sys.modules[module])
-    theirs = {id(value) for value in contents.values() if callable(value) and getattr(value, "__module__", 0) == module}
+    theirs = {
+        id(value)
+        for value in contents.values()
+        if callable(value) and getattr(value, "__module__", 0) == module
+    }
     top = top_level(path)
     held = (main.get(name) for name in top.bound_on_import - top.bound_under_guard - top.declared_global)
     return any(value is sys.modules[module] or id(value) in theirs for value in held)

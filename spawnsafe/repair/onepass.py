@@ -46,12 +46,16 @@ class Repair:
             return self._observe(obj)
         verdict, reduction = examine(obj, trip)
         if verdict is None:
-            if table.can_be_inert(cls):
+            if table.can_be_inert(cls) and cls not in trip.table:
                 _inert.add(cls)
         elif verdict.outcome == REFUSED and not trip.inheriting:
             self.refused = True
             return self._halt(verdict)
-        elif verdict.stock == FAILS and not (private or trip.private or trip.inheriting or self.verdicts) and trip.sender.is_handled():
+        elif (
+            verdict.stock == FAILS
+            and not (private or trip.private or trip.inheriting or self.verdicts)
+            and trip.sender.is_handled()
+        ):
             return self._halt(verdict)
         else:
             self.verdicts[id(obj)] = verdict
@@ -78,7 +82,7 @@ class Repair:
         """Changes nothing that is sent."""
         cls = type(obj)
         self.reductions[id(obj)] = obj, None
-        if table.can_be_inert(cls):
+        if table.can_be_inert(cls) and cls not in self.trip.table:
             if examine(obj, self.trip)[0] is None:
                 _inert.add(cls)
         elif self.watch and (kind := find_kind(obj, self.trip, (DOOMED, DOUBTFUL, DIFFERS))):
@@ -88,7 +92,11 @@ class Repair:
         return NotImplemented
 
     def culprits(self) -> list[Verdict]:
-        return [verdict for verdict in self.verdicts.values() if verdict.stock != FINE or verdict.outcome != CARRIED]
+        return [
+            verdict
+            for verdict in self.verdicts.values()
+            if verdict.stock != FINE or verdict.outcome != CARRIED
+        ]
 
 
 def _equivalent(verdict: Verdict) -> Any:

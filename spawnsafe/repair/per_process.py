@@ -43,7 +43,10 @@ class per_process(Generic[Value]):
             return self
         key = id(instance)
         try:
-            attributes, reference = vars(instance), weakref.ref(instance, lambda _, pop=_builders.pop: pop(key, None))  # type: ignore[misc]
+            attributes, reference = (
+                vars(instance),
+                weakref.ref(instance, lambda _, pop=_builders.pop: pop(key, None)),
+            )  # type: ignore[misc]
         except TypeError:
             raise TypeError(
                 f"@per_process needs '__dict__' and '__weakref__' in the __slots__ of {type(instance).__name__}"

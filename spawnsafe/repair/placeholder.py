@@ -60,7 +60,10 @@ def _apparent_class(placeholder: Placeholder) -> type:
 
 def _is_foreign_extension(cls: type) -> bool:
     source = getattr(sys.modules.get(cls.__module__), "__file__", None) or ""
-    return not source.endswith(".py") and cls.__module__.partition(".")[0] not in {*sys.stdlib_module_names, "__main__"}
+    return not source.endswith(".py") and cls.__module__.partition(".")[0] not in {
+        *sys.stdlib_module_names,
+        "__main__",
+    }
 
 
 def label(pairs: list[tuple[object, str]]) -> None:
@@ -76,7 +79,9 @@ def rebuild_or_leave(function: Callable[..., Any], args: tuple, module: str, nam
         return function(*args)
     except Exception as error:
         why = str(error) if isinstance(error, Unmovable) else f"{type(error).__name__}: {error}"
-        return Placeholder(module, name, f"spawnsafe: a {name} could not be opened again in this process: {why}")
+        return Placeholder(
+            module, name, f"spawnsafe: a {name} could not be opened again in this process: {why}"
+        )
 
 
 def attribute_of(owner: object, name: str) -> Any:

@@ -40,9 +40,8 @@ def attach(error: BaseException, report: Report) -> None:
 
 def has_report(error: BaseException) -> bool:
     texts = [*error.args, *vars(error).get("__notes__", ())]
-    return (
-        isinstance(error.__cause__, TransferError)
-        or any(type(text) is str and f"\n{_OPENING}" in f"\n{text}" for text in texts)
+    return isinstance(error.__cause__, TransferError) or any(
+        type(text) is str and f"\n{_OPENING}" in f"\n{text}" for text in texts
     )
 
 

@@ -62,7 +62,11 @@ class Bequest:
             return False
         _settled.add((self.owner, self.name))
         own = self._own_value()
-        differs = own is _NOTHING or self.why == SHARED or (self.why == CHANGED and Digest(own).value != self.digest)
+        differs = (
+            own is _NOTHING
+            or self.why == SHARED
+            or (self.why == CHANGED and Digest(own).value != self.digest)
+        )
         if self.value and (differs or self._may_differ_unseen(self.value[0])):
             self._take(own, self.value[0])
         # By-value code has brought some definitions along already, and was announced for itself.
@@ -114,11 +118,17 @@ def _holds_placeholder(value: Any) -> bool:
 
 def _merge(own: Any, value: Any) -> None:
     """Default arguments, closures and other objects may hold the worker's own object, so it is updated too."""
-    tables = [(own, value)] if isinstance(own, dict) and type(own).__module__ in ("builtins", "collections") else []
+    tables = (
+        [(own, value)]
+        if isinstance(own, dict) and type(own).__module__ in ("builtins", "collections")
+        else []
+    )
     if is_users_class(type(own)) or type(own).__module__ in ("types", "argparse"):
         tables.append((own_attributes(own), own_attributes(value)))
     for mine, theirs in tables:
-        theirs.update({key: mine[key] for key, each in theirs.items() if _is_placeholder(each) and key in mine})
+        theirs.update(
+            {key: mine[key] for key, each in theirs.items() if _is_placeholder(each) and key in mine}
+        )
         mine.clear()
         dict.update(mine, theirs) if type(mine) is dict else mine.update(dict(theirs))
     if type(own) in (list, set, deque):
@@ -135,11 +145,11 @@ def _rebind_aliases(own: object, value: object) -> None:
             namespaces.bind(module, name, value)
 
 
-def settle_all(bequests: list[Bequest], settled: tuple = ()) -> None:
-    """`settled` are the names that the worker's initializer sets."""
-    _settled.update(settled)
+def settle_all(bequests: list[Bequest]) -> None:
     if news := [bequest for bequest in bequests if bequest.settle()]:
         from spawnsafe.report import publish
         from spawnsafe.report.model import Report
 
-        publish.warn(Report(_TITLE, [bequest.finding() for bequest in news], repaired=news[0].value is not None))
+        publish.warn(
+            Report(_TITLE, [bequest.finding() for bequest in news], repaired=news[0].value is not None)
+        )

@@ -34,7 +34,15 @@ if TYPE_CHECKING:
 _BUILTIN_CONTAINERS = (dict, list, set, bytearray, deque)
 _WRITING_WORDS = MUTATORS | {"setattr", "globals", "vars"}
 # Their state moves on with every use, and the parent's would be no better than the worker's own.
-_NEVER_COPIED = ("random", "_random", "numpy.random", "logging", "loguru", "torch._C.Generator", "os._Environ")
+_NEVER_COPIED = (
+    "random",
+    "_random",
+    "numpy.random",
+    "logging",
+    "loguru",
+    "torch._C.Generator",
+    "os._Environ",
+)
 
 
 class Change:
@@ -57,7 +65,11 @@ def _is_mutable(value: object) -> bool:
 def _candidates(reads: dict[Key, object]) -> Iterator[tuple[str, str]]:
     """Only modules whose bytecode could hold such a write are worth parsing."""
     data = {name: value for (_, name), value in reads.items() if not is_code(value)}
-    objects = {name for name, value in data.items() if _is_mutable(value) and type(value) not in (*_BUILTIN_CONTAINERS, tuple)}
+    objects = {
+        name
+        for name, value in data.items()
+        if _is_mutable(value) and type(value) not in (*_BUILTIN_CONTAINERS, tuple)
+    }
     everything = {name for _, name in reads}
     for module, namespace in project.modules().items():
         if (filename := source_of(module)) and (
@@ -66,7 +78,10 @@ def _candidates(reads: dict[Key, object]) -> Iterator[tuple[str, str]]:
                 not everything.isdisjoint(usage.rebinds)
                 or not objects.isdisjoint(usage.names)
                 or "setattr" in usage.names
-                or ((usage.stores or not _WRITING_WORDS.isdisjoint(usage.names)) and not data.keys().isdisjoint(usage.names))
+                or (
+                    (usage.stores or not _WRITING_WORDS.isdisjoint(usage.names))
+                    and not data.keys().isdisjoint(usage.names)
+                )
                 for usage in project.summary(module, namespace).usages
             )
         ):
@@ -116,7 +131,9 @@ def _writes_to_parameter(function: object, which: int | str | None, depth: int =
         return False
     for write in writes_of(code.co_filename):
         root = write.chain[0][1:-1].split()
-        is_it = (root[:1] == ["self"] and which == "self") or (root[:1] == ["parameter"] and str(which) in root[1:])
+        is_it = (root[:1] == ["self"] and which == "self") or (
+            root[:1] == ["parameter"] and str(which) in root[1:]
+        )
         if is_it and code.co_firstlineno in write.first_lines and not write.on_demand:
             if write.how not in (CALLS, PASSES) or write.callee[0] in MUTATORS:
                 return True
@@ -130,13 +147,17 @@ def _writes_to_parameter(function: object, which: int | str | None, depth: int =
 
 
 def _method_writes(cls: type, name: str, depth: int = 0) -> bool:
-    return any(_writes_to_parameter(each, "self", depth) for each in functions_behind(class_attribute(cls, name)))
+    return any(
+        _writes_to_parameter(each, "self", depth) for each in functions_behind(class_attribute(cls, name))
+    )
 
 
 def _passes_to_writer(module: str, write: Write, depth: int = 0) -> bool:
     callee, which = write.callee
     found = _follow(module, callee)[1]
-    return bool(found) and any(_writes_to_parameter(each, which, depth) for each in functions_behind(found[-1]))
+    return bool(found) and any(
+        _writes_to_parameter(each, which, depth) for each in functions_behind(found[-1])
+    )
 
 
 def _mutates(module: str, write: Write, target: object) -> bool:
@@ -145,7 +166,11 @@ def _mutates(module: str, write: Write, target: object) -> bool:
     if write.how != CALLS:
         return True
     method = write.callee[0]
-    return method in MUTATORS or (method.endswith("_") and not method.startswith("_")) or _method_writes(type(target), method)
+    return (
+        method in MUTATORS
+        or (method.endswith("_") and not method.startswith("_"))
+        or _method_writes(type(target), method)
+    )
 
 
 def _runs_only_on_import(filename: str, function: ast.FunctionDef) -> bool:
@@ -154,7 +179,10 @@ def _runs_only_on_import(filename: str, function: ast.FunctionDef) -> bool:
     if function.decorator_list or function not in top.imported or name in project.mentioned_names():
         return False
     script = module_vars(sys.modules["__main__"]).get("__file__")
-    if not script or any(name in words(node) for node in (top_level(script).guarded if script_path() else [top_level(script).tree])):
+    if not script or any(
+        name in words(node)
+        for node in (top_level(script).guarded if script_path() else [top_level(script).tree])
+    ):
         return False
     calls = {id(node.func) for node in top.imported if isinstance(node, ast.Call)}
     stored = any(getattr(node, "id", None) == name and id(node) not in calls for node in top.imported)
@@ -176,9 +204,15 @@ def find_changes(reads: dict[Key, object]) -> dict[Key, list[Change]]:
             key, passed = _follow(module, write.chain)
             if key is None:
                 continue
-            rebinds = len(passed) == 1 and (write.how == REBINDS or (key[1] == ANY and _mutates(module, write, None)))
+            rebinds = len(passed) == 1 and (
+                write.how == REBINDS or (key[1] == ANY and _mutates(module, write, None))
+            )
             if rebinds:
-                named = [k for k, v in reads.items() if not is_code(v)] if key[1] == ANY else by_name.get(key[1], [])
+                named = (
+                    [k for k, v in reads.items() if not is_code(v)]
+                    if key[1] == ANY
+                    else by_name.get(key[1], [])
+                )
                 keys = [each for each in named if _is_within(each[0], key[0])]
                 if keys and write.function and _runs_only_on_import(filename, write.function):
                     continue

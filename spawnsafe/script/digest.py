@@ -67,14 +67,24 @@ class Digest:
             return [canonical(module_vars(value).get("__name__", ""))]
         if cls is FunctionType:
             held = [each for _, each in closure_parts(value.__code__, value.__closure__)]
-            return [value.__qualname__, value.__code__.co_firstlineno, *self._all([*held, value.__defaults__])]
+            return [
+                value.__qualname__,
+                value.__code__.co_firstlineno,
+                *self._all([*held, value.__defaults__]),
+            ]
         if can_be_inert(cls) or cls.__module__ in ("re", "functools", "builtins"):
             return self._reduced(value)
         if class_module(cls).startswith("numpy") or "torch._C" in map(class_module, lineage(cls)):
             return self._numbers(value)
         self.exact &= all(base is object or base.__flags__ & _HEAP_TYPE for base in lineage(cls))
         self.exact &= bool(own_attributes(value))
-        held = dict(dict.items(value)) if issubclass(cls, dict) else getattr(value, "name", None) if cls.__module__ == "_io" else None
+        held = (
+            dict(dict.items(value))
+            if issubclass(cls, dict)
+            else getattr(value, "name", None)
+            if cls.__module__ == "_io"
+            else None
+        )
         return self._all([dict(own_attributes(value)), held])
 
     def _reduced(self, value: Any) -> list:

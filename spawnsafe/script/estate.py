@@ -9,7 +9,7 @@ from types import FunctionType, GeneratorType, MethodType
 
 from spawnsafe.kinds.kind import Call
 from spawnsafe.script import project
-from spawnsafe.script.reach import ATOMS, search_data
+from spawnsafe.script.reach import ATOMS, Reach, search_data
 from spawnsafe.script.survey import SHARED, Candidate, survey
 from spawnsafe.system import settings
 from spawnsafe.system.anonymous import AnonymousFile
@@ -35,6 +35,7 @@ class Estate:
         self._parts: dict[Key, tuple | None] = {}
         self._calls: dict[tuple, Call | None] = {}
         self._count = 0
+        self._initializer: Reach | None = None
         if settings.fix:
             self._take_snapshot()
 
@@ -43,7 +44,11 @@ class Estate:
         mentioned = project.mentioned_names()
         for module, namespace in project.modules().items():
             owners = [(module, namespace)]
-            owners += [(cls, cls.__dict__) for cls in namespace.values() if issubclass(type(cls), type) and cls.__module__ == module]
+            owners += [
+                (cls, cls.__dict__)
+                for cls in namespace.values()
+                if issubclass(type(cls), type) and cls.__module__ == module
+            ]
             for owner, table in owners:
                 for name in mentioned & table.keys():
                     value = table[name]
@@ -57,20 +62,22 @@ class Estate:
     def _as_it_was(self, candidate: Candidate) -> Candidate:
         if candidate.key in self._then:
             value, copy = self._then[candidate.key]  # type: ignore[misc]
-            unchanged = copy is value or (len(copy) == len(value) and list(map(id, _items(copy))) == list(map(id, _items(value))))
+            unchanged = copy is value or (
+                len(copy) == len(value) and list(map(id, _items(copy))) == list(map(id, _items(value)))
+            )
             candidate.value = value if unchanged else copy
         return candidate
 
-    def at_start(self, candidates: list[Candidate]) -> tuple[list[Candidate], tuple, Call]:
+    def at_start(self, candidates: list[Candidate], initializer: Reach) -> tuple[list[Candidate], Call]:
         """Adds what can only be handed over now, and sets aside what the initializer sets for itself."""
-        settled = tuple(candidate.key for candidate in candidates if candidate.replaced)
+        self._initializer = initializer
         wanted = {candidate.key for candidate in candidates}
         self._parts.update(dict.fromkeys(wanted))
         unread = [candidate for candidate in self._shared if candidate.key not in wanted]
         for candidate in unread:
             candidate.quiet = True  # until a task reads it
         kept = [self._as_it_was(candidate) for candidate in candidates if not candidate.replaced]
-        return kept + unread, settled, Call(_open, self._token, self._file)
+        return kept + unread, Call(_open, self._token, self._file)
 
     def may_add_to(self, code: list[Any]) -> bool:
         """A quick look, for the many tasks whose code is known to need nothing."""
@@ -81,7 +88,7 @@ class Estate:
         if signature not in self._calls:
             if len(self._calls) > 1024:
                 self._calls.clear()
-            candidates = survey(code)[0]
+            candidates = survey(code, self._initializer)[0]
             if fresh := [self._as_it_was(each) for each in candidates if each.key not in self._parts]:
                 self._parts.update(dict.fromkeys((each.key for each in fresh), self._store(pack(fresh))))
             parts = sorted({part for each in candidates if (part := self._parts[each.key])})

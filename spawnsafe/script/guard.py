@@ -17,7 +17,17 @@ if TYPE_CHECKING:
 
     from spawnsafe.report.model import Report
 
-_TELLING = {"__name__", "current_process", "parent_process", "environ", "getenv", "getpid", "getppid", "modules", "orig_argv"}
+_TELLING = {
+    "__name__",
+    "current_process",
+    "parent_process",
+    "environ",
+    "getenv",
+    "getpid",
+    "getppid",
+    "modules",
+    "orig_argv",
+}
 _LEAVING = {"exit", "_exit", "quit"}
 
 
@@ -33,7 +43,9 @@ def _telling_names(tree: ast.Module) -> set[str]:
 
 def _could_be_guard(test: ast.expr, telling: set[str]) -> bool:
     calls = (node.func for node in ast.walk(test) if isinstance(node, ast.Call))
-    return bool(words(test) & telling) or any(not hasattr(builtins, getattr(call, "id", "?")) for call in calls)
+    return bool(words(test) & telling) or any(
+        not hasattr(builtins, getattr(call, "id", "?")) for call in calls
+    )
 
 
 def _is_conditional(frame: FrameType) -> bool:
@@ -41,12 +53,26 @@ def _is_conditional(frame: FrameType) -> bool:
     tree, line, first = tree_of(frame.f_code.co_filename), frame.f_lineno, frame.f_code.co_firstlineno
     telling = _telling_names(tree)
     for node in ast.walk(tree):
-        if isinstance(node, ast.Try) and encloses(node, line) and any("RuntimeError" in words(each) for each in node.handlers):
+        if (
+            isinstance(node, ast.Try)
+            and encloses(node, line)
+            and any("RuntimeError" in words(each) for each in node.handlers)
+        ):
             return True
-        if isinstance(node, (ast.If, ast.While)) and first <= node.lineno <= line and _could_be_guard(node.test, telling):
+        if (
+            isinstance(node, (ast.If, ast.While))
+            and first <= node.lineno <= line
+            and _could_be_guard(node.test, telling)
+        ):
             body = list(walk_scope([*node.body, *node.orelse]))
-            leaves = any(isinstance(each, (ast.Return, ast.Raise)) or getattr(each, "attr", getattr(each, "id", 0)) in _LEAVING for each in body)
-            if encloses(node, line) or (leaves and (frame.f_code.co_name != "<module>" or node in walk_scope(tree.body))):
+            leaves = any(
+                isinstance(each, (ast.Return, ast.Raise))
+                or getattr(each, "attr", getattr(each, "id", 0)) in _LEAVING
+                for each in body
+            )
+            if encloses(node, line) or (
+                leaves and (frame.f_code.co_name != "<module>" or node in walk_scope(tree.body))
+            ):
                 return True
     return False
 
@@ -57,8 +83,17 @@ def unguarded_line() -> tuple[str, int] | None:
         return None
     stack = frames(sys._current_frames().get(threading.main_thread().ident or 0))
     main = vars(sys.modules["__main__"])
-    top = next((frame for frame in reversed(stack) if frame.f_globals is main and frame.f_code.co_name == "<module>"), None)
-    if top is None or any(encloses(statement, top.f_lineno) for statement in reimport.top_level(path).guarded):
+    top = next(
+        (
+            frame
+            for frame in reversed(stack)
+            if frame.f_globals is main and frame.f_code.co_name == "<module>"
+        ),
+        None,
+    )
+    if top is None or any(
+        encloses(statement, top.f_lineno) for statement in reimport.top_level(path).guarded
+    ):
         return None
     users = [frame for frame in stack[: stack.index(top) + 1] if is_users_file(frame.f_code.co_filename)]
     return None if any(map(_is_conditional, users)) else (path, top.f_lineno)
@@ -67,20 +102,33 @@ def unguarded_line() -> tuple[str, int] | None:
 def announce(place: tuple[str, int]) -> None:
     from spawnsafe.report import publish
 
-    publish.warn(_report("workers get the script's code and globals by value", place, fixable=True, repaired=True))
+    publish.warn(
+        _report("workers get the script's code and globals by value", place, fixable=True, repaired=True)
+    )
 
 
 def explain(error: BaseException) -> Report | None:
     """In a worker whose import of the script has failed: the report, if a missing guard is why."""
     import traceback
 
-    if type(error) is not RuntimeError or not any(clue in str(error) for clue in ("bootstrapping phase", "context has already been set")):
+    if type(error) is not RuntimeError or not any(
+        clue in str(error) for clue in ("bootstrapping phase", "context has already been set")
+    ):
         return None
-    levels = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if frame.f_code.co_name == "<module>" and frame.f_code.co_filename != "<string>"]
+    levels = [
+        (frame, line)
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if frame.f_code.co_name == "<module>" and frame.f_code.co_filename != "<string>"
+    ]
     if not levels:
         return None
     frame, line = levels[-1]
-    return _report("a worker cannot import the script", (frame.f_code.co_filename, line), fixable=len(levels) == 1, repaired=False)
+    return _report(
+        "a worker cannot import the script",
+        (frame.f_code.co_filename, line),
+        fixable=len(levels) == 1,
+        repaired=False,
+    )
 
 
 def _report(title: str, place: tuple[str, int], *, fixable: bool, repaired: bool) -> Report:

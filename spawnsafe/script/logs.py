@@ -22,19 +22,27 @@ def _is_a_librarys(name: str) -> bool:
 
 
 def _handlers(name: str, logger: Any) -> list:
-    return [] if _is_a_librarys(name) else [h for h in logger.handlers if not class_module(type(h)).startswith("_pytest")]
+    return (
+        []
+        if _is_a_librarys(name)
+        else [h for h in logger.handlers if not class_module(type(h)).startswith("_pytest")]
+    )
 
 
 def _loggers() -> dict[str, Any]:
     import logging
 
-    named = {name: each for name, each in list(logging.root.manager.loggerDict.items()) if hasattr(each, "level")}
+    named = {
+        name: each for name, each in list(logging.root.manager.loggerDict.items()) if hasattr(each, "level")
+    }
     return {"": logging.root, **named}
 
 
 def _signature(name: str, logger: Any) -> tuple:
     """File names are left out, as one with the time or pid in it differs at each import."""
-    handlers = [(class_name(type(h)), h.level, getattr(h.formatter, "_fmt", None)) for h in _handlers(name, logger)]
+    handlers = [
+        (class_name(type(h)), h.level, getattr(h.formatter, "_fmt", None)) for h in _handlers(name, logger)
+    ]
     return logger.level, logger.propagate, logger.disabled, handlers
 
 
@@ -44,11 +52,17 @@ def describe(*, with_handlers: bool) -> tuple | None:
         return None
     loggers = _loggers()
     signatures = {name: _signature(name, logger) for name, logger in loggers.items()}
-    changed = {name: each for name, each in signatures.items() if each != (_UNTOUCHED if name else _UNTOUCHED_ROOT)}
+    changed = {
+        name: each for name, each in signatures.items() if each != (_UNTOUCHED if name else _UNTOUCHED_ROOT)
+    }
     disabled = loggers[""].manager.disable
     if all(map(_is_a_librarys, changed)) and not disabled:
         return None
-    parts = {name: (_handlers(name, loggers[name]), loggers[name].filters) for name in changed} if with_handlers else None
+    parts = (
+        {name: (_handlers(name, loggers[name]), loggers[name].filters) for name in changed}
+        if with_handlers
+        else None
+    )
     return changed, disabled, set(filter(_is_a_librarys, changed)), parts
 
 
@@ -66,7 +80,9 @@ def inherit(signatures: dict[str, tuple], disabled: int, libraries: set[str], pa
                 logger.propagate, logger.disabled = signatures[name][1:3]
                 logger.handlers, logger.filters = parts[name]
     if differing - libraries:
-        _warn_at_first_record(signatures, {name: own[name] for name in differing - libraries}, parts is not None)
+        _warn_at_first_record(
+            signatures, {name: own[name] for name in differing - libraries}, parts is not None
+        )
 
 
 def _warn_at_first_record(signatures: dict[str, tuple], stale: dict[str, tuple], repaired: bool) -> None:
@@ -78,9 +94,13 @@ def _warn_at_first_record(signatures: dict[str, tuple], stale: dict[str, tuple],
         chain = {}
         while logger:
             chain["" if logger is logging.root else logger.name], logger = logger, logger.parent
-        if not repaired and any(_signature(name, chain[name]) != stale[name] for name in chain.keys() & stale):
+        if not repaired and any(
+            _signature(name, chain[name]) != stale[name] for name in chain.keys() & stale
+        ):
             return False  # the worker has configured it for itself
-        threshold = next(filter(None, (signatures.get(name, _UNTOUCHED)[0] for name in chain)), logging.WARNING)
+        threshold = next(
+            filter(None, (signatures.get(name, _UNTOUCHED)[0] for name in chain)), logging.WARNING
+        )
         return level >= threshold and not stale.keys().isdisjoint(chain)
 
     def is_enabled_for(self: Any, level: int) -> bool:
@@ -97,4 +117,11 @@ def _warn(repaired: bool) -> None:
     from spawnsafe.script.notices import warn_of
 
     reason = "the parent configured logging after import, and a worker starts with the levels and handlers from import time"
-    warn_of("logging", "logging", "configuration", reason, "configure logging in the worker too, as in a pool's initializer", repaired)
+    warn_of(
+        "logging",
+        "logging",
+        "configuration",
+        reason,
+        "configure logging in the worker too, as in a pool's initializer",
+        repaired,
+    )

@@ -16,7 +16,11 @@ TITLE = "a worker starts afresh, and does not inherit all that a forked one woul
 def finding_here(path: str, kind: str, type_name: str, reason: str, advice: str) -> Finding:
     """At the line of the user's code that is now running."""
     frame = next((each for each in frames(sys._getframe()) if is_users_file(each.f_code.co_filename)), None)
-    where = Place(frame.f_code.co_filename, frame.f_lineno).fields() if frame and frame.f_code.co_filename != "<string>" else {}
+    where = (
+        Place(frame.f_code.co_filename, frame.f_lineno).fields()
+        if frame and frame.f_code.co_filename != "<string>"
+        else {}
+    )
     return Finding(path, kind, type_name, reason, advice, CARRIED, **where)
 
 

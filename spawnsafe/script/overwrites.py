@@ -36,14 +36,23 @@ class Watch:
         from spawnsafe.script.notices import warn_of
 
         reason = "each worker runs the top level again, which empties this file"
-        warn_of(f"open({os.path.basename(os.fsdecode(file))!r}, {mode!r})", "overwritten file", "file", reason, "open it under the main guard", self._repair)
+        warn_of(
+            f"open({os.path.basename(os.fsdecode(file))!r}, {mode!r})",
+            "overwritten file",
+            "file",
+            reason,
+            "open it under the main guard",
+            self._repair,
+        )
         if not self._repair:
             return self._open(file, mode, *args, **kwargs)
         _spared.append(_Spared(file))
         options = dict(zip(("buffering", "encoding", "errors", "newline"), args, strict=False)) | kwargs
         if "b" in mode:
             return _spared[-1]
-        return io.TextIOWrapper(_spared[-1], *map(options.get, ("encoding", "errors", "newline")), write_through=True)
+        return io.TextIOWrapper(
+            _spared[-1], *map(options.get, ("encoding", "errors", "newline")), write_through=True
+        )
 
     def _would_destroy(self, file: Any) -> bool:
         """Whether the user's own module is being imported, and this run of the program has written the file."""
@@ -51,7 +60,9 @@ class Watch:
             return False
         from spawnsafe.program.ownership import frames, is_users_file
 
-        importing = next((each for each in frames(sys._getframe()) if each.f_code.co_name == "<module>"), None)
+        importing = next(
+            (each for each in frames(sys._getframe()) if each.f_code.co_name == "<module>"), None
+        )
         if importing is None or not is_users_file(importing.f_code.co_filename):
             return False
         import psutil

@@ -93,7 +93,9 @@ class Reach:
             if obj.gi_frame:
                 self._visit_code(obj.gi_code, obj.gi_frame.f_globals)
         elif issubclass(type(obj), type):
-            self._owners += [base for base in lineage(obj) if is_users_class(base) and base not in self._owners]
+            self._owners += [
+                base for base in lineage(obj) if is_users_class(base) and base not in self._owners
+            ]
         elif name := _project_name(obj):
             self._owners.append(name)
 
@@ -152,7 +154,9 @@ class Reach:
             return True
         if name in ("__init__", "__new__", "__post_init__"):
             return False  # a copy is made without them
-        return name.startswith("__") or any(name in base.__dict__ for base in lineage(cls) if not is_users_class(base))
+        return name.startswith("__") or any(
+            name in base.__dict__ for base in lineage(cls) if not is_users_class(base)
+        )
 
 
 def _project_name(module: object) -> str | None:

@@ -24,7 +24,9 @@ class Candidate:
         self.key, self.value, self.why, self.changes = key, value, why, changes
         self.rebound = any(change.rebinds for change in changes)
         self.rebound_by_parent = any(change.rebinds and change not in own for change in changes)
-        self.replaced = any(change.rebinds and change.write.plain and not change.write.on_demand for change in own)
+        self.replaced = any(
+            change.rebinds and change.write.plain and not change.write.on_demand for change in own
+        )
         # Code that sets a value for itself has seen to it. So, maybe, has code that never runs.
         self.quiet = any(change.write.plain and not change.write.on_demand for change in own)
 
@@ -40,10 +42,15 @@ def _travels_with_class(owner: Any) -> bool:
     if type(owner) is str:
         return False
     name = class_name(owner)
-    return "<locals>" in name or by_value.was_received(owner) or reimport.may_lack(class_module(owner), name.partition(".")[0])
+    return (
+        "<locals>" in name
+        or by_value.was_received(owner)
+        or reimport.may_lack(class_module(owner), name.partition(".")[0])
+    )
 
 
-def survey(code: list[object]) -> tuple[list[Candidate], Reach]:
+def survey(code: list[object], initializer: Reach | None = None) -> tuple[list[Candidate], Reach]:
+    """`initializer` is what the worker has already run, if this code comes to it as a task."""
     reach = Reach(code, every_method=True)
     reads = {key: value for key, value in reach.reads.items() if not _travels_with_class(key[0])}
     if not reads:
@@ -51,9 +58,15 @@ def survey(code: list[object]) -> tuple[list[Candidate], Reach]:
     from spawnsafe.script.changes import find_changes
 
     changes, candidates = find_changes(reads), []
+    earlier = initializer.functions if initializer else set()
+    functions = reach.functions | earlier
     for key, value in reads.items():
-        own = [change for change in changes.get(key, ()) if change.is_in(reach.functions)]
-        counted = [change for change in changes.get(key, ()) if not (change in own and change.write.on_demand)]
+        if any(change.rebinds and change.is_in(earlier) for change in changes.get(key, ())):
+            continue
+        own = [change for change in changes.get(key, ()) if change.is_in(functions)]
+        counted = [
+            change for change in changes.get(key, ()) if not (change in own and change.write.on_demand)
+        ]
         if key in reach.shared:
             candidates.append(Candidate(key, value, SHARED, counted, own))
         elif counted:

@@ -10,7 +10,9 @@ from spawnsafe.program.reimport import top_level
 from spawnsafe.program.syntax import bound_names, walk_scope, words
 
 ANY = "*"  # as in setattr(config, name, value)
-SETTERS = frozenset("update clear __setitem__ __setattr__ set load_state_dict fill read read_dict read_file".split())
+SETTERS = frozenset(
+    "update clear __setitem__ __setattr__ set load_state_dict fill read read_dict read_file".split()
+)
 MUTATORS = SETTERS | frozenset(
     "append appendleft extend insert remove pop popitem add discard sort reverse setdefault"
     " difference_update intersection_update merge_from_file merge_from_list".split()
@@ -21,7 +23,9 @@ Chain = tuple[str, ...]  # a global, then attributes. "<import a.b>" and "<globa
 
 
 class Write:
-    def __init__(self, chain: Chain, how: str, node: ast.AST, *, plain: bool = False, callee: tuple = ()) -> None:
+    def __init__(
+        self, chain: Chain, how: str, node: ast.AST, *, plain: bool = False, callee: tuple = ()
+    ) -> None:
         self.chain, self.how, self.line = chain, how, node.lineno  # type: ignore[attr-defined]
         self.plain = plain  # it sets a value, whatever was there before
         self.callee = callee  # for CALLS the method's name; for PASSES the function and the argument
@@ -47,12 +51,18 @@ def _chain(node: ast.AST, roots: dict[str, Chain | None]) -> tuple[Chain | None,
     if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
         if node.func.id == "globals":
             return ("<globals>", ANY), False
-        if node.func.id in ("vars", "type") and len(node.args) == 1 and (chain := _chain(node.args[0], roots)[0]):
+        if (
+            node.func.id in ("vars", "type")
+            and len(node.args) == 1
+            and (chain := _chain(node.args[0], roots)[0])
+        ):
             return ((*chain, ANY), False) if node.func.id == "vars" else (chain, True)
     return None, False
 
 
-def _roots(function: ast.FunctionDef, outer: dict[str, Chain | None], owner: str | None) -> dict[str, Chain | None]:
+def _roots(
+    function: ast.FunctionDef, outer: dict[str, Chain | None], owner: str | None
+) -> dict[str, Chain | None]:
     """What each local name stands for. None is a plain local."""
     nodes = list(walk_scope(function.body))
     declared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
@@ -79,7 +89,13 @@ def _roots(function: ast.FunctionDef, outer: dict[str, Chain | None], owner: str
 def _writes_in(statements: list, roots: dict[str, Chain | None]) -> Iterator[Write]:
     nodes = list(walk_scope(statements))
     augmented = {id(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
-    values = {id(part): node.value for node in nodes if isinstance(node, ast.Assign) for t in node.targets for part in ast.walk(t)}
+    values = {
+        id(part): node.value
+        for node in nodes
+        if isinstance(node, ast.Assign)
+        for t in node.targets
+        for part in ast.walk(t)
+    }
     for node in nodes:
         if isinstance(node, ast.Call):
             yield from _writes_of_call(node, roots)
@@ -93,7 +109,9 @@ def _writes_in(statements: list, roots: dict[str, Chain | None]) -> Iterator[Wri
         else:
             for name in bound_names(node):
                 if name not in roots:
-                    rereads = id(node) in augmented or (id(node) in values and name in words(values[id(node)]))
+                    rereads = id(node) in augmented or (
+                        id(node) in values and name in words(values[id(node)])
+                    )
                     yield Write((name,), REBINDS, node, plain=not rereads)
 
 
@@ -101,14 +119,19 @@ def _writes_of_call(call: ast.Call, roots: dict[str, Chain | None]) -> Iterator[
     if isinstance(call.func, ast.Name) and call.func.id == "setattr" and len(call.args) == 3:
         name = str(call.args[1].value) if isinstance(call.args[1], ast.Constant) else ANY
         if chain := _chain(call.args[0], roots)[0]:
-            yield Write((*chain, name), MUTATES if chain[0].startswith("<self") else REBINDS, call, plain=True)
+            yield Write(
+                (*chain, name), MUTATES if chain[0].startswith("<self") else REBINDS, call, plain=True
+            )
     if isinstance(call.func, ast.Attribute) and (chain := _chain(call.func.value, roots)[0]):
         method = call.func.attr
         write = Write(chain, CALLS, call, plain=method in SETTERS, callee=(method,))
         write.on_demand = method == "setdefault"
         yield write
     if callee := _chain(call.func, roots)[0]:
-        for which, argument in [*enumerate(call.args), *((keyword.arg, keyword.value) for keyword in call.keywords)]:
+        for which, argument in [
+            *enumerate(call.args),
+            *((keyword.arg, keyword.value) for keyword in call.keywords),
+        ]:
             if isinstance(argument, (ast.Name, ast.Attribute)) and (chain := _chain(argument, roots)[0]):
                 yield Write(chain, PASSES, call, callee=(callee, which))
 
@@ -121,7 +144,11 @@ def _tested_words(function: ast.FunctionDef) -> set[str]:
             tested |= words(node.test)
         elif isinstance(node, ast.Try) and node.handlers:
             tested |= words(node.body[0])
-    fetched = (node for node in ast.walk(function) if isinstance(node, ast.Assign) and words(node.targets[0]) & tested)
+    fetched = (
+        node
+        for node in ast.walk(function)
+        if isinstance(node, ast.Assign) and words(node.targets[0]) & tested
+    )
     return tested.union(*(words(node.value) for node in fetched if "get" in words(node.value)))
 
 

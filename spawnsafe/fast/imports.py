@@ -1,0 +1,70 @@
+"""Chooses what a template imports: the installed packages that a spawned worker would import anyway."""
+
+from __future__ import annotations
+
+import ast
+import sys
+from collections.abc import Iterator
+from functools import cache
+from types import FunctionType, ModuleType
+
+from spawnsafe.program import reimport
+from spawnsafe.program.ownership import (
+    MAIN_NAMES,
+    class_module,
+    is_installed_file,
+    is_users_module,
+    module_vars,
+)
+from spawnsafe.script.reach import Reach, search_data
+
+
+def _module_of(value: object) -> object:
+    if issubclass(type(value), ModuleType):
+        return module_vars(value).get("__name__")
+    if type(value) is FunctionType:
+        return value.__module__
+    return class_module(value if issubclass(type(value), type) else type(value))  # type: ignore[arg-type]
+
+
+def _script_imports(path: str) -> Iterator[str]:
+    for node in reimport.top_level(path).imported:
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            package = module_vars(sys.modules["__main__"]).get("__package__") if node.level == 1 else None
+            module = ".".join(filter(None, [package, node.module]))
+            yield from (module, *(f"{module}.{alias.name}" for alias in node.names))
+
+
+def _installed_behind(names: list) -> list[str]:
+    """The installed modules among these, and those that the user's modules among them refer to."""
+    found, seen = [], set(MAIN_NAMES)
+    for name in names:
+        if type(name) is not str or name in seen or name not in sys.modules:
+            continue
+        seen.add(name)
+        namespace = module_vars(sys.modules[name])
+        if is_users_module(name):
+            names += map(_module_of, list(namespace.values()))
+        elif is_installed_file(str(namespace.get("__file__"))) and not name.startswith("spawnsafe"):
+            found.append(name)
+    return found
+
+
+@cache
+def _wanted_by_script(path: str | None) -> list[str]:
+    return _installed_behind(list(_script_imports(path))) if path else []
+
+
+def wanted_by(process: object) -> list[str]:
+    """In the order in which the script imports them."""
+    code = search_data(process)[0]
+    if reimport.script_path() is None:  # its functions go by value, with the modules that they use
+        code += Reach(code, every_method=True).reads.values()
+    return list(
+        dict.fromkeys(
+            _wanted_by_script(reimport.script_path())
+            + _installed_behind(list(dict.fromkeys(map(_module_of, code))))
+        )
+    )

@@ -1,0 +1,176 @@
+"""Starts workers from a template: a private fork server that has imported their heavy packages."""
+
+from __future__ import annotations
+
+import io
+import os
+import pickle
+import socket
+import sys
+import tempfile
+import threading
+from contextlib import ExitStack, suppress
+from multiprocessing import context, current_process, forkserver, popen_forkserver, reduction, spawn, util
+
+from spawnsafe.fast import imports, purity
+from spawnsafe.hooks import launch, start
+from spawnsafe.hooks.template_server import FDS_PER_MESSAGE, Inherited
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_MOST_TEMPLATES = 3
+_templates: list[Template] = []
+_choosing = threading.Lock()
+
+
+def _packages(modules: list[str]) -> set[str]:
+    return {name.partition(".")[0] for name in modules}
+
+
+class Template:
+    def __init__(self, modules: list[str]) -> None:
+        self.packages = _packages(modules)
+        self._environment, self._settings = (
+            dict(os.environ),
+            (purity.process_settings(), spawn.get_executable()),
+        )
+        self.server: Any = forkserver.ForkServer()
+        self.server.set_forkserver_preload([])
+        reader, writer = os.pipe()
+        with open(reader, "rb") as answer:
+            with open(writer, "wb"):
+                self._launch(modules, writer)
+            util.Finalize(None, self.stop, exitpriority=-50)  # after the workers have been joined
+            verdict = answer.read()
+        self._impurity, self._read_at_import = (
+            pickle.loads(verdict) if verdict else ("ends the process", set())
+        )
+        if self._impurity:
+            self.stop()
+
+    def _launch(self, modules: list[str], answer: int) -> None:
+        """Its socket is unlinked at once, so that even SIGKILL leaves nothing on disk."""
+        config = current_process()._config  # type: ignore[attr-defined]
+        with ExitStack() as cleanup:
+            if config.get("tempdir") is None:
+                config["tempdir"] = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="pymp-"))
+                cleanup.callback(config.pop, "tempdir")
+            start.next_server[threading.get_ident()] = (
+                launch.boot_command("boot_template", (modules, answer)),
+                [answer],
+            )
+            cleanup.callback(start.next_server.pop, threading.get_ident())
+            self.server.ensure_running()
+            if isinstance(address := self.server._forkserver_address, str) and os.path.isabs(address):
+                self._socket = os.open(address, os.O_PATH)
+                self.server._forkserver_address = f"/proc/self/fd/{self._socket}"
+                os.unlink(address)
+
+    def is_alive(self) -> bool:
+        try:
+            return (
+                os.waitid(os.P_PID, self.server._forkserver_pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is None
+            )
+        except (ChildProcessError, TypeError):
+            return False
+
+    def objection(self) -> str | None:
+        if self._impurity:
+            return f"importing {', '.join(sorted(self.packages))} {self._impurity}"
+        if name := purity.changed_variable(self._environment, self._read_at_import, self.packages):
+            return f"{name} has changed since the template's packages read it"
+        if (purity.process_settings(), spawn.get_executable()) != self._settings:
+            return "this process's user, limits, signals or CPUs have changed since the template started"
+        return None if self.is_alive() else "the template has died"
+
+    def let_go(self) -> int | None:
+        """The template exits once nobody holds the other end of this pipe."""
+        pid, self.server._forkserver_pid = self.server._forkserver_pid, None
+        if pid is not None:
+            os.close(self.server._forkserver_alive_fd)
+        return pid
+
+    def stop(self) -> None:
+        if pid := self.let_go():
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0)
+
+
+class Popen(popen_forkserver.Popen):
+    DupFd = Inherited  # type: ignore[assignment]
+
+    def __init__(self, process: Any, template: Template, method: str) -> None:
+        self._template, self.method = template, method
+        super().__init__(process)
+
+    def standard_streams(self) -> dict[int, Any]:
+        streams = {
+            fd: self.DupFd(self.duplicate_for_child(fd))
+            for fd in (0, 1, 2)
+            if os.path.exists(f"/proc/self/fd/{fd}")
+        }
+        return streams
+
+    def _launch(self, process: Any) -> None:
+        buffer = io.BytesIO()
+        context.set_spawning_popen(self)
+        try:
+            reduction.dump(spawn.get_preparation_data(process._name), buffer)
+            reduction.dump(process, buffer)
+        finally:
+            context.set_spawning_popen(None)
+        # Through a socket of their own, as the fork server takes at most 252.
+        ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with ours, theirs:
+            for at in range(0, len(self._fds), FDS_PER_MESSAGE):  # type: ignore[attr-defined]
+                socket.send_fds(ours, [b"."], self._fds[at : at + FDS_PER_MESSAGE])  # type: ignore[attr-defined]
+            self.sentinel, pipe = self._template.server.connect_to_new_process([theirs.fileno()])
+        self.finalizer = util.Finalize(self, util.close_fds, (pipe, self.sentinel))
+        with open(pipe, "wb", closefd=False) as file:
+            file.write(buffer.getbuffer())
+        self.pid = forkserver.read_signed(self.sentinel)
+
+
+def _server_is_warm_already() -> bool:
+    """The program has its own preload list, or this Python's fork server imports the script."""
+    imports_script = "init_main_from_path" in forkserver.ForkServer.ensure_running.__code__.co_consts
+    return imports_script or forkserver._forkserver._preload_modules != ["__main__"]  # type: ignore[attr-defined]
+
+
+def _choose(modules: list[str]) -> Template:
+    with _choosing:
+        covering = (template for template in _templates if _packages(modules) <= template.packages)
+        template = min(covering, key=lambda template: len(template.packages), default=None)
+        if template is None and len(_templates) < _MOST_TEMPLATES:
+            _templates.append(template := Template(modules))
+        return template or max(_templates, key=lambda template: len(template.packages & _packages(modules)))
+
+
+def popen(process: Any, method: str, original: Any) -> Any:
+    if getattr(sys, "frozen", False) or (method == "forkserver" and _server_is_warm_already()):
+        return original(process)
+    spawn._check_not_importing_main()  # type: ignore[attr-defined]
+    launch.notice_missing_guard()
+    if "gevent.monkey" in sys.modules or "eventlet.patcher" in sys.modules:
+        objection: str | None = "the program patches modules before it imports its packages"
+    else:
+        template = _choose(imports.wanted_by(process))
+        objection = template.objection()
+    if objection is None:
+        return Popen(process, template, method)
+    from spawnsafe.report.publish import say_once
+
+    say_once(f"workers start by plain {method}, because {objection}")
+    return original(process)
+
+
+def _let_go_in_child() -> None:
+    global _choosing
+    _choosing = threading.Lock()
+    while _templates:
+        _templates.pop().let_go()
+
+
+os.register_at_fork(after_in_child=_let_go_in_child)

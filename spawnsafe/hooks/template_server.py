@@ -1,0 +1,120 @@
+"""The template's own side: warming up, and making each fork of it look like a spawned process."""
+
+from __future__ import annotations
+
+import atexit
+import gc
+import os
+import pickle
+import random
+import socket
+import sys
+from multiprocessing import forkserver
+from types import SimpleNamespace
+
+from spawnsafe.fast import purity
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+FDS_PER_MESSAGE = 250
+
+_set_by_imports: dict[str, str] = {}
+_unseeded: dict[int, Any] = {}  # generators that the imports left to chance
+_descriptors: list[int] = []
+
+
+class Inherited:
+    """A descriptor of the parent's."""
+
+    def __init__(self, index: int) -> None:
+        self.index = index
+
+    def detach(self) -> int:
+        if not _descriptors:
+            with socket.socket(fileno=forkserver.get_inherited_fds()[0]) as source:  # type: ignore[index]
+                source.setblocking(True)
+                while fds := socket.recv_fds(source, 1, FDS_PER_MESSAGE)[1]:
+                    _descriptors.extend(fds)
+        return _descriptors[self.index]
+
+
+def _import_all(modules: list[str]) -> set[str]:
+    """Returns the environment variables that the imports read."""
+    read: set[str] = set()
+    environ: Any = type(os.environ)
+    get, seed = environ.__getitem__, random.Random.seed
+
+    def noting_get(self: Any, name: Any) -> Any:
+        if sys._getframe(1).f_code.co_name not in ("copy", "__iter__"):
+            read.add(os.fsdecode(name))
+        return get(self, name)
+
+    def noting_seed(self: Any, a: Any = None, version: int = 2) -> None:
+        _unseeded.pop(id(self), None) if a is not None else _unseeded.setdefault(id(self), self)
+        seed(self, a, version)
+
+    environ.__getitem__, random.Random.seed = noting_get, noting_seed  # type: ignore[method-assign]
+    try:
+        for name in modules:
+            __import__(name)
+    finally:
+        environ.__getitem__, random.Random.seed = get, seed  # type: ignore[method-assign]
+    return read
+
+
+def warm_up(modules: list[str], answer: int) -> None:
+    pid, files, environment = os.getpid(), purity.open_files(), dict(os.environ)
+    # Registered first, so it runs last. The template has nothing worth the time of tearing it down.
+    atexit.register(lambda: os.getpid() == pid and os._exit(0))
+    gc.disable()
+    try:
+        read = _import_all(modules)
+        verdict = purity.impurity(files), read
+    except Exception as error:
+        verdict = f"raises {type(error).__name__} on its own", set()
+    except KeyboardInterrupt:
+        os._exit(1)
+    _set_by_imports.update(dict(os.environ).items() - environment.items())
+    try:
+        with open(answer, "wb") as file:
+            pickle.dump(verdict, file)
+    except BrokenPipeError:
+        os._exit(1)
+    # What every worker imports, whatever it does.
+    import multiprocessing.pool
+    import multiprocessing.queues
+    import multiprocessing.synchronize  # noqa: F401
+    import pkgutil  # noqa: F401
+
+    import spawnsafe.fast.hold
+    import spawnsafe.script.environment  # noqa: F401
+
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+    gc.freeze()  # or each worker's collector would touch, and so copy, every page
+    gc.enable()
+    # A fork server's child ends in os._exit. A spawned one runs atexit, and flushes the files left open.
+    forkserver.os = SimpleNamespace(**{**vars(os), "_exit": sys.exit})  # type: ignore[attr-defined]
+    forkserver.atexit = SimpleNamespace(_clear=int, _run_exitfuncs=int, register=id)  # type: ignore[attr-defined]
+
+
+def become_worker(streams: dict[int, Inherited], environment: dict[str, str]) -> None:
+    from spawnsafe.script.environment import adopt
+
+    server: Any = forkserver._forkserver  # type: ignore[attr-defined]
+    os.close(server._forkserver_alive_fd)  # only the parent keeps the template alive
+    server._forkserver_alive_fd = server._forkserver_address = None
+    for number, inherited in streams.items():
+        os.dup2(fd := inherited.detach(), number)
+        os.close(fd)
+    if sys.stdout and hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(line_buffering=sys.stdout.isatty())
+    adopt(environment | _set_by_imports)
+    for generator in _unseeded.values():
+        generator.seed()
+    if "numpy.random" in sys.modules:
+        sys.modules["numpy.random"].seed()
+    if "torch" in sys.modules:
+        sys.modules["torch"].default_generator.seed()
