@@ -1,0 +1,76 @@
+"""When something else goes wrong, the user's own error still shows, and nothing is left over."""
+
+import os
+import signal
+
+import pytest
+
+FAILING_SEND = "\nmp.Pipe()[0].send([threading.Lock()])"
+
+
+def test_a_bug_in_the_diagnosis(run):
+    run("\nimport spawnsafe.diagnose.probe as probe\nprobe.describe = None" + FAILING_SEND).stopped(
+        "TypeError: cannot pickle '_thread.lock' object", "this is a bug in spawnsafe"
+    )
+
+
+def test_an_unwritable_report_file(run):
+    outcome = run(FAILING_SEND, "--report", "no/such/folder").stopped("cannot pickle", "item[0]")
+    assert outcome.err.count("cannot write the report") == 1
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("flags", [(), ("--fix",)])
+def test_no_descriptors_left(run, flags):
+    run(
+        """
+        import resource
+        ours, theirs = mp.Pipe()
+        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+        try:
+            while True:
+                os.dup(0)
+        except OSError:
+            pass
+        ours.send(["fine"])
+        print(theirs.recv())
+        try:
+            ours.send(threading.Lock())
+        except TypeError as error:
+            print(str(error).splitlines()[0])
+        """,
+        *flags,
+    ).printed("['fine']", "cannot pickle '_thread.lock' object")
+
+
+def test_no_standard_error(run):
+    run(
+        """
+        sys.stderr = None
+        if __name__ == "__main__":
+            with mp.Pool(1) as pool:
+                print(pool.map(lambda n: n, [1]))
+            (queue := mp.Queue()).put(threading.Lock())
+            try:
+                queue.get()
+            except TypeError:
+                print("raised")
+        """,
+        "--fix",
+    ).printed("[1]", "raised")
+
+
+@pytest.mark.posix
+@pytest.mark.parametrize("flags", [(), ("--fix", "--fast")])
+@pytest.mark.parametrize("delay", [0, 0.03, 0.1, 0.6])
+@pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
+def test_a_signal_at_any_point(run, flags, delay, stop):
+    script = run.write(f"""
+        if __name__ == "__main__":
+            threading.Timer({delay}, os.killpg, (0, {getattr(signal, stop, 0):d})).start()
+            with mp.get_context("spawn").Pool(2) as pool:
+                pool.map(time.sleep, [60, 60])
+    """)
+    outcome = run.python("-m", "spawnsafe", "run", *flags, script, start_new_session=True, timeout=40)
+    assert outcome.code != 0 and (stop == "SIGKILL" or "KeyboardInterrupt" in outcome.err)
+    assert set(os.listdir(run.folder)) <= {"program.py", "__pycache__"}

@@ -1,0 +1,60 @@
+"""Runs CPython's own multiprocessing tests with and without spawnsafe, and compares them test by test.
+
+Usage: python tools/cpython_suites.py [explain] [fix] [fast]
+
+It needs a Python that ships its `test` package. It fails on any difference that docs/testing.md
+does not account for.
+"""
+
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from xml.etree import ElementTree
+
+SUITES = ["test_multiprocessing_spawn", "test_multiprocessing_forkserver", "test_concurrent_futures"]
+LAUNCHERS = {
+    "plain": [],
+    "explain": ["-m", "spawnsafe", "run"],
+    "fix": ["-m", "spawnsafe", "run", "--fix"],
+    "fast": ["-m", "spawnsafe", "run", "--fast"],
+}
+MANUAL = Path(__file__).parent.parent / "docs" / "testing.md"
+
+
+def run(mode):
+    with tempfile.TemporaryDirectory() as folder:
+        results = Path(folder, "results.xml")
+        options = ["--timeout", "400", "--junit-xml", results]
+        subprocess.run([sys.executable, *LAUNCHERS[mode], "-m", "test", *options, *SUITES], cwd=folder)
+        cases = ElementTree.parse(results).iter("testcase")
+        return {case.get("name"): outcome(case) for case in cases}
+
+
+def outcome(case):
+    tags = {child.tag for child in case}
+    return "failed" if tags & {"error", "failure"} else "skipped" if "skipped" in tags else "passed"
+
+
+def accounted_for(mode):
+    rows = re.findall(r"^\| (`test_.*?) \| (.*?) \|", MANUAL.read_text(encoding="utf-8"), re.MULTILINE)
+    return {name for names, modes in rows if mode in modes or "all" in modes for name in re.findall(r"\w+", names)}
+
+
+def main(modes):
+    plain, summary, surprises = run("plain"), [], 0
+    for mode in modes:
+        results, expected = run(mode), accounted_for(mode)
+        differing = sorted(name for name in {*plain, *results} if plain.get(name) != results.get(name))
+        summary.append(f"{mode}: {len(results)} tests, {len(differing)} differ from plain Python's {len(plain)}")
+        for name in differing:
+            known = name.rpartition(".")[2] in expected
+            surprises += not known
+            summary.append(f"  {'known' if known else 'NEW  '} {name}: {plain.get(name)} -> {results.get(name)}")
+    print("\n".join(summary))
+    return int(surprises > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:] or ["explain", "fix", "fast"]))
