@@ -4,6 +4,7 @@ import asyncio
 import bz2
 import collections
 import concurrent.futures
+import copyreg
 import csv
 import ctypes
 import dataclasses
@@ -595,9 +596,11 @@ def compressor(folder):
     return zlib.compressobj()
 
 
-@culprit("unknown", CARRIED, lambda parent: parent.__repr__()[:14], "<catalogue.Box", needs="dill")
-def super_object(folder):
-    return super(Box, Box(1))
+if super not in copyreg.dispatch_table:  # pickle has learnt it in 3.14
+
+    @culprit("unknown", CARRIED, lambda parent: parent.__repr__()[:14], "<catalogue.Box", needs="dill")
+    def super_object(folder):
+        return super(Box, Box(1))
 
 
 def prove(name, box):

@@ -88,7 +88,7 @@ ROUTES = {
 MESSAGES = {
     "mp.Pool(1).apply(print, (bad,))": "args[0].lock",
     "mp.Pool(1).map(bad.method, [1])": "func.__self__.lock",
-    "mp.Pool(1).map(print, [1, bad])": "item.lock",
+    "mp.Pool(1).map(id, [1, bad])": "item.lock",
     "mp.Pool(1).apply(Bad)": "result.lock",
     "ProcessPoolExecutor(1).submit(print, x=bad).result()": "kwargs['x'].lock",
     "list(ProcessPoolExecutor(1).map(print, [bad]))": "args[0].lock",

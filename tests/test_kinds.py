@@ -9,7 +9,7 @@ import pytest
 from catalogue import CULPRITS, REFUSED, Box
 
 import spawnsafe
-from spawnsafe.kinds import classes, last_resort, table
+from spawnsafe.kinds import classes, table
 
 pytestmark = [pytest.mark.filterwarnings("ignore")]
 every_culprit = pytest.mark.parametrize(
@@ -58,7 +58,7 @@ def test_what_was_plainly_meant_to_be_used_is_refused(name, tmp_path):
 def test_the_manual_lists_every_kind_with_its_outcomes():
     manual = (Path(__file__).parent.parent / "docs" / "kinds.md").read_text(encoding="utf-8")
     rows = dict(re.findall(r"^\| `([^`]+)` \|[^|]*\| ([^|]*) \|", manual, re.MULTILINE))
-    kinds = [*table.KINDS, classes.FAULTY_HOOK, last_resort.UNKNOWN]
+    kinds = [*table.KINDS, classes.FAULTY_HOOK]
     assert {kind.name for kind in kinds if kind.fix} <= rows.keys()
     for kind in filter(lambda kind: kind.fix, kinds):
         assert ("carried" if kind.carry else kind.otherwise) in rows[kind.name].lower(), kind.name

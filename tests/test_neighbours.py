@@ -45,7 +45,7 @@ TABLES = """
 
 @pytest.mark.needs("multitables", "tables")
 def test_multitables(run):
-    run(TABLES).stopped("_Streamer__read_process", "args[3].arys[0]")
+    run(TABLES).stopped("_Streamer__read_process", "args[3]   multitables.SharedCircBuf", "views shared memory")
     run(TABLES, "--fix").printed("True")
 
 

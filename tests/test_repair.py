@@ -1,4 +1,5 @@
 import copy
+import copyreg
 import operator
 import pickle
 
@@ -203,6 +204,7 @@ def test_a_view_on_a_queue_is_a_snapshot_as_under_fork(run):
 
 
 @pytest.mark.needs("dill")
+@pytest.mark.skipif(super in copyreg.dispatch_table, reason="pickle sends super objects by itself")
 def test_asking_dill_leaves_pickle_as_it_was(run):
     run.plainly("""
         import copyreg, pickle

@@ -124,12 +124,13 @@ def _finding(entry: _Entry, count: int, locator: Locator) -> Finding:
     trail, (part, verdict), outcome = entry.trail, entry.parts[0], _outcome(entry)
     folded = len(entry.parts) > 1
     kind = _LIBRARY_OBJECT if folded else verdict.kind
+    reasons = {each.reason for _, each in entry.parts}
     place = locator.find(trail, None if folded else verdict)
     return Finding(
         path=trail.path,
         kind=kind.name,
         type_name=kind.label(trail.obj) if kind.label else type_name(type(trail.obj)),
-        reason=str(kind.why) if folded else verdict.reason,
+        reason=reasons.pop() if len(reasons) == 1 else str(kind.why),
         advice=advise(kind, outcome, trail, place),
         outcome=outcome,
         count=count,

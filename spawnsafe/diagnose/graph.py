@@ -102,7 +102,7 @@ def _sent_edges(obj: Any, reduction: tuple) -> Iterator[Edge]:
                 (STATE, k, v) for k, v in dict.items(table) if type(k) is not str or k not in attributes
             )
             yield from _each(LITERAL, repeat(".<state>.<key>"), dict.keys(table))
-    for part in chain(args, tables, [function]):
+    for part in chain([args] if id(args) in names else args, tables, [function]):
         if part is type(obj):
             yield LITERAL, ".__class__", part
         elif id(part) in names:

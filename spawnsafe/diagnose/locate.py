@@ -37,10 +37,8 @@ def in_lineage(cls: type, attribute: str) -> Place | None:
 class Locator:
     def __init__(self) -> None:
         # Pools and queues pickle in a thread of their own, while the user's code waits in another.
-        stacks = [sys._getframe(), *sys._current_frames().values()]
-        self._frames = [
-            frame for top in stacks for frame in frames(top) if is_users_file(frame.f_code.co_filename)
-        ]
+        stacks = [frames(sys._getframe()), *map(frames, sys._current_frames().values())]
+        self._frames = [each for stack in stacks for each in stack if is_users_file(each.f_code.co_filename)]
 
     def find(self, trail: Trail, verdict: Verdict | None) -> Place | None:
         if verdict and verdict.hook:

@@ -46,7 +46,7 @@ class _Probe(pickle.Pickler):
             self.inert.add(type(obj))
         kept, reduction = settle(_NOTHING if verdict and reduction is None else reduction)
         self.graph.reductions[id(obj)] = obj, kept
-        self.last = obj if kept is None and reduction is not NotImplemented else self.last
+        self.last = self.last if reduction is NotImplemented else obj
         if kept and not _is_well_formed(kept):
             self.graph.verdicts[id(obj)] = Verdict(obj, FAULTY_HOOK, self.trip).blame(
                 pickle.PicklingError(), None

@@ -39,10 +39,6 @@ finally:
 _HOME = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 
 
-class _Start(Transfer):
-    starting = True
-
-
 def _boot_arguments(entry: str, orders: object, path: list[str]) -> tuple[str, dict]:
     return _BOOT, {"path": [*path, _HOME], "entry": entry, "orders": orders}
 
@@ -87,7 +83,7 @@ def _orders(popen: Any, process: Any) -> dict[str, Any]:
 
 
 def _write_preparation(preparation: dict, orders: dict[str, Any] | None, file: Any) -> None:
-    if reimport.skips_script:
+    if reimport.skips_script or (settings.fix and reimport.is_from_stdin()):
         preparation = {key: value for key, value in preparation.items() if not key.startswith("init_main")}
     if orders is not None:
         plain_dump(ForkingPickler(nested := BytesIO()), orders)  # loaded once spawnsafe can be imported
@@ -113,7 +109,7 @@ def _estate(process: Any) -> Any:
 
 
 def _write_process(popen: Any, process: Any, pickler: Any, buffer: BytesIO, protocol: int | None) -> None:
-    transfer = _Start(pickler, process, protocol, lambda process: routes.of_process(process, popen.method))
+    transfer = Transfer(pickler, process, protocol, lambda process: routes.of_process(process, popen.method))
     try:
         repair = transfer.dump()
         transfer.append(buffer, transfer.afterwards(repair))

@@ -6,7 +6,6 @@ The class is patched in place, because queues, connections and torch bind it at 
 from __future__ import annotations
 
 import pickle
-from contextlib import suppress
 from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
 
@@ -41,7 +40,7 @@ def encode(
 ) -> BytesIO:
     buffer = BytesIO()
     pickler = cls(buffer, protocol)
-    if settings.fix or settings.has_decorated:
+    if (settings.fix or settings.has_decorated) and _transfer():
         _transfer().Transfer(pickler, obj, protocol, describe).send_message(buffer)
         return buffer
     try:
@@ -55,14 +54,16 @@ def encode(
 def explain(
     error: Exception, pickler: Any, obj: object, protocol: int | None, describe: Describe | None
 ) -> None:
-    with suppress(OSError, ImportError):  # with no descriptor left, even our own modules cannot be read
+    if _transfer():
         _transfer().Transfer(pickler, obj, protocol, describe).failed(error)
 
 
 def _transfer() -> Any:
     global _transfer
-    from spawnsafe.hooks import transfer
-
+    try:
+        from spawnsafe.hooks import transfer
+    except (OSError, ImportError):  # with no descriptor left, even our own modules cannot be read
+        return None
     _transfer = lambda: transfer  # noqa: E731  # an import statement costs as much as a small message
     return transfer
 
@@ -70,6 +71,10 @@ def _transfer() -> Any:
 def is_ours() -> bool:
     """False if the program has put a serializer of its own in place, before us or after."""
     return getattr(ForkingPickler.dumps, "__func__", None) is _dumps
+
+
+def is_our_dump(cls: Any) -> bool:
+    return cls is ForkingPickler and cls.dump is _dump
 
 
 def _dumps(cls: Any, obj: Any, protocol: int | None = None) -> Any:
@@ -83,7 +88,7 @@ def _dumps(cls: Any, obj: Any, protocol: int | None = None) -> Any:
 
 def _dump(self: Any, obj: Any) -> None:
     """For those who drive a pickler themselves, as torch's queue does."""
-    if type(self) is ForkingPickler and (settings.fix or settings.has_decorated):
+    if type(self) is ForkingPickler and (settings.fix or settings.has_decorated) and _transfer():
         _transfer().Transfer(self, obj, None, None).send_message(None)
         return
     try:

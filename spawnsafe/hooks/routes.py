@@ -8,6 +8,7 @@ from __future__ import annotations
 import sys
 
 from spawnsafe.program.ownership import class_name, frames, is_standard_file, own_attributes
+from spawnsafe.system.internals import spawning_popen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -128,6 +129,8 @@ def of_executor_task(item: Any, site: Site | None = None) -> Route:
 def of_message(message: Any) -> Route:
     """For a message that nobody has described: its type or the caller says what it is."""
     name = class_name(type(message))
+    if "_parent_pid" in own_attributes(message) and (popen := spawning_popen()):
+        return of_process(message, getattr(popen, "method", "spawn"))
     if name == "_CallItem" and "fn" in own_attributes(message):
         return of_executor_task(message)
     if name == "_ResultItem" and "exception" in own_attributes(message):

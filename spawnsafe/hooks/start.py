@@ -36,10 +36,8 @@ def patch_dump(reduction: Any, patches: Patches) -> None:
         from spawnsafe.hooks.launch import launch
 
         preparation = vars(popen).pop("_spawnsafe_preparation", None)
-        foreign = not messages.is_stock(original) or reduction.ForkingPickler is not messages.ForkingPickler
-        return launch(
-            popen, preparation, obj, file, protocol, original if foreign or not messages.is_ours() else None
-        )
+        ours = messages.is_stock(original) and messages.is_our_dump(reduction.ForkingPickler)
+        return launch(popen, preparation, obj, file, protocol, None if ours else original)
 
     patches.set(reduction, "dump", dump)
 

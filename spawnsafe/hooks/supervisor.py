@@ -8,6 +8,7 @@ message has left a queue unreadable, so the pool is stopped and every task fails
 from __future__ import annotations
 
 import pickle
+import threading
 import time
 from contextlib import suppress
 from functools import partial
@@ -17,12 +18,16 @@ from spawnsafe.hooks import messages, routes, seats
 from spawnsafe.hooks.pool_worker import NO_JOB, TAG, work
 from spawnsafe.hooks.seats import HOPELESS, INDEX, JOB, RECEIVED, SEAT, SEAT_SIZE, STATE, Seat
 from spawnsafe.hooks.tasks import encode_task
+from spawnsafe.report.errors import TransferError
 from spawnsafe.system.anonymous import AnonymousFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+_READING, _WRITING = (seats.LISTENING, seats.TAKING), (seats.ANSWERING,)
+_TERMINATED = TransferError("spawnsafe: the pool was terminated")
 
 
 class Supervisor:
@@ -41,7 +46,7 @@ class Supervisor:
         ] = {}  # for each task sent: its function, and if it is a chunk
         self._sent = self._taken_by_departed = 0
         self._stopped: Exception | None = None
-        self._unheard = False
+        self._stopping, self._unheard = threading.Lock(), False
         pool._quick_put, pool._quick_get = self.put, self.get
         pool.Process = partial(self._make_worker, pool.Process)
 
@@ -71,7 +76,7 @@ class Supervisor:
         except OSError:
             if not self._stopped:
                 raise
-            if self._pending.pop(key, None):  # unless `_stop` has failed it already
+            if self._pending.pop(key, None):  # unless `_fail_everything` has failed it already
                 raise self._stopped from None
 
     def _route(self, task: tuple) -> routes.Route:
@@ -120,72 +125,131 @@ class Supervisor:
             repopulate(self._size)
         except Exception as error:
             self._workers += dead
-            self._stop(error)
+            self._fail_everything(error)
 
     def _examine(self, worker: Any, seat: Seat) -> None:
         state, key = seat.cells[STATE], (seat.cells[JOB], seat.cells[INDEX])
-        if state != seats.STARTING:
-            self._retries = self._size
-        if state == seats.IDLE:
-            return
-        from spawnsafe.hooks import obituary
-
         if state == seats.STARTING:
-            self._retries -= 1
-            if self._retries < 0 or seat.cells[HOPELESS]:
-                self._size -= 1
-                if self._size == 0 or seat.cells[HOPELESS]:
-                    self._stop(obituary.never_started(worker, seat.last_words(), self._initializer))
-                elif any(
-                    vars(other)[SEAT].cells[STATE] != seats.STARTING
-                    for other in self._workers
-                    if SEAT in vars(other)
-                ):
-                    obituary.pool_shrank()
+            self._count_false_start(worker, seat)
+            return
+        self._retries = self._size
+        if state == seats.IDLE:
+            if worker.exitcode != 0:
+                self._release_if_orphaned(self._task_queue["_rlock"], _READING)
         elif state == seats.RUNNING:
-            function = self._pending.get(key, (None,))[0]
-            self._results.put(
-                (*key, (False, obituary.died_in_task(worker, seat.last_words(), function)), True)
-            )
+            self._release_if_orphaned(self._results._wlock, _WRITING)
+            error = _obituary().died_in_task(worker, seat.last_words(), self._pending.get(key, (None,))[0])
+            self._put_result((*key, (False, error), True))
         elif state == seats.LISTENING and self._sent == self._taken():
             self._task_queue["_rlock"].release()  # it was only waiting, and took the lock with it
         else:
-            self._stop(obituary.died_in_message(worker))
+            self._fail_everything(_obituary().died_in_message(worker))
+
+    def _count_false_start(self, worker: Any, seat: Seat) -> None:
+        """Each worker gets a second try, as an initializer may have failed by chance."""
+        self._retries -= 1
+        if self._retries >= 0 and not seat.cells[HOPELESS]:
+            return
+        self._size -= 1
+        if self._size == 0 or seat.cells[HOPELESS]:
+            self._fail_everything(_obituary().never_started(worker, seat.last_words(), self._initializer))
+        elif any(other.cells[STATE] != seats.STARTING for other in self._seats()):
+            _obituary().pool_shrank()
+
+    def _seats(self, *, alive: bool = False) -> list[Seat]:
+        workers = [worker for worker in list(self._workers) if not alive or worker.exitcode is None]
+        return list(filter(None, (vars(worker).get(SEAT) for worker in workers)))
 
     def _taken(self) -> int:
-        seated = [vars(worker)[SEAT] for worker in self._workers if SEAT in vars(worker)]
-        return self._taken_by_departed + sum(seat.cells[RECEIVED] for seat in seated)
+        return self._taken_by_departed + sum(seat.cells[RECEIVED] for seat in self._seats())
+
+    def _take(self, lock: Any, states: tuple, *, alive: bool) -> bool | None:
+        """True with the lock, False if a worker has it, and None if nobody owns up to it for a while."""
+        for _ in range(5):
+            if lock.acquire(timeout=0.05):
+                return True
+            if any(seat.cells[STATE] in states for seat in self._seats(alive=alive)):
+                return False
+        return None
+
+    def _release_if_orphaned(self, lock: Any, states: tuple) -> None:
+        """A worker can die between taking a lock and noting that it has."""
+        if lock and self._take(lock, states, alive=False) is not False:
+            lock.release()
+
+    def _acquire(self, lock: Any, states: tuple) -> bool:
+        """Gives up if the lock has died with a worker."""
+        while not self._stopped:
+            taken = self._take(lock, states, alive=True)
+            if taken or (taken is None and any(worker.exitcode for worker in list(self._workers))):
+                return bool(taken)
+        return False
+
+    def _put_result(self, message: object) -> None:
+        data, lock = messages.encode(message).getbuffer(), self._results._wlock
+        if self._stopped or (lock and not self._acquire(lock, _WRITING)):
+            return  # the next dead worker that is examined fails this task with the rest
+        try:
+            self._results._writer.send_bytes(data)
+        finally:
+            if lock:
+                lock.release()
+
+    def _wake_result_thread(self, sentinel: None) -> None:
+        """While the pool terminates, a worker may hold the lock for ever: dead, or with nobody reading."""
+        lock = self._results._wlock
+        if self._stopped:
+            return
+        if lock and not lock.acquire(timeout=1):
+            self._stop(_TERMINATED)
+            return
+        try:
+            if not self._results._reader.poll():  # anything else in the pipe wakes it too
+                self._results._writer.send(sentinel)
+        finally:
+            if lock:
+                lock.release()
 
     def _stop(self, error: Exception) -> None:
-        self._stopped = error
-        for worker in self._workers:
-            worker.kill()
-        for worker in self._workers:
-            worker.join()
-        # With the workers gone, this frees the threads that are blocked on either pipe.
-        self._results.put = lambda message: None
-        self._task_queue["_reader"].close()
-        self._results._writer.close()
+        """With the workers gone, closing our own ends frees the threads that are blocked on either pipe."""
+        with self._stopping:
+            if self._stopped:
+                return
+            self._stopped = error
+            self._results.put = self._wake_result_thread
+            for worker in (workers := list(self._workers)):
+                worker.kill()
+            for worker in workers:
+                worker.join()
+            self._task_queue["_reader"].close()
+            self._results._writer.close()
+
+    def _fail_everything(self, error: Exception) -> None:
+        self._stop(error)
         waiting = [key for key in list(self._pending) if self._pending.pop(key, None)]
+        self._unheard = not waiting
         for job, index in waiting:
             with suppress(KeyError):
                 self._jobs[job]._set(index, (False, error))
-        self._unheard = not waiting
 
     def drain(self, task_handler: Any) -> None:
-        """Frees the task thread when the pool terminates. A dead worker may hold the lock for ever."""
+        """The first step of terminating the pool, which must not wait for a lock that a dead worker holds."""
         if self._unheard:  # it broke, and no task was there to tell of it
             from spawnsafe.report.publish import say
 
             say(str(self._stopped))
-        reader, lock = self._task_queue["_reader"], self._task_queue["_rlock"]
-        while not self._stopped and not lock.acquire(timeout=0.1):
-            gone = [vars(worker).get(SEAT) for worker in self._workers if worker.exitcode is not None]
-            if any(seat and seat.cells[STATE] in (seats.LISTENING, seats.TAKING) for seat in gone):
-                from spawnsafe.report.errors import TransferError
-
-                self._stop(TransferError("spawnsafe: the pool was terminated"))
+        self._results.put = self._wake_result_thread
+        if not self._acquire(self._task_queue["_rlock"], _READING):
+            self._stop(_TERMINATED)
+            dict.clear(self._jobs)  # the pool insists on it once its result thread has ended
+        reader = self._task_queue["_reader"]
         while not self._stopped and task_handler.is_alive() and reader.poll():
             with suppress(Exception):  # loading a task gives back the descriptors in it
                 pickle.loads(reader.recv_bytes())
             time.sleep(0)
+
+
+def _obituary() -> Any:
+    from spawnsafe.hooks import obituary
+
+    return obituary

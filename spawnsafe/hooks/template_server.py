@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import atexit
 import gc
+import io
 import os
 import pickle
 import random
 import socket
 import sys
+from contextlib import suppress
 from multiprocessing import forkserver
 from types import SimpleNamespace
 
@@ -64,10 +66,19 @@ def _import_all(modules: list[str]) -> set[str]:
     return read
 
 
+def _finish(template: int) -> None:
+    if os.getpid() == template:
+        os._exit(0)  # it has nothing worth the time of tearing it down
+    # With the template's objects frozen, the last collection may close a file before its buffer.
+    for file in gc.get_objects():
+        if type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
+            with suppress(OSError, ValueError):
+                file.flush()
+
+
 def warm_up(modules: list[str], answer: int) -> None:
     pid, files, environment = os.getpid(), purity.open_files(), dict(os.environ)
-    # Registered first, so it runs last. The template has nothing worth the time of tearing it down.
-    atexit.register(lambda: os.getpid() == pid and os._exit(0))
+    atexit.register(_finish, pid)  # registered first, so it runs last
     gc.disable()
     try:
         read = _import_all(modules)

@@ -13,6 +13,7 @@ from spawnsafe.kinds.kind import DIFFERS, DOOMED, DOUBTFUL, FAILS, Call, Sender,
 from spawnsafe.repair.onepass import Repair
 from spawnsafe.report.outcomes import CARRIED
 from spawnsafe.system import settings
+from spawnsafe.system.internals import spawning_popen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,12 +28,11 @@ _announced: set[object] = set()
 
 
 class Transfer(Sender):
-    starting = False
-
     def __init__(
         self, pickler: Any, payload: object, protocol: int | None, describe: Describe | None
     ) -> None:
         self.pickler, self.payload, self.protocol = pickler, payload, protocol
+        self.starting = spawning_popen() is not None
         self.describe = describe or routes.of_message
         self.repair: Repair | None = None
         self.seen: list[Any] = []  # the objects that needed a closer look
@@ -82,7 +82,7 @@ class Transfer(Sender):
             if repair.refused or (repair.noted and any(verdict.stock == DOOMED for verdict in repair.noted)):
                 from spawnsafe.report.errors import TransferError
 
-                raise TransferError("this would not work in the other process")
+                raise TransferError("the other process would not be able to use what it is sent")
         except Exception as error:
             self.failed(error)
             raise

@@ -212,6 +212,14 @@ def _carry_class_part(obj: Any, trip: Trip) -> Reduction:
 
 
 _definition = partial(Kind, label=_label, parts=by_value.parts, traits="code subclass")
+_local_function = partial(
+    _definition,
+    "local function",
+    when=lambda obj, trip: not has_name(obj),
+    why=_why_nameless,
+    fix="define it at module level under a name of its own, and bind its variables with functools.partial",
+    carry=_carry_nameless,
+)
 _missing = partial(
     _definition,
     why=_why_missing,
@@ -256,14 +264,8 @@ KINDS = [
         fix="rename it with one leading underscore",
         carry=_carry_nameless,
     ),
-    _definition(
-        "local function",
-        "builtins.function functools._lru_cache_wrapper",
-        when=lambda obj, trip: not has_name(obj),
-        why=_why_nameless,
-        fix="define it at module level under a name of its own, and bind its variables with functools.partial",
-        carry=_carry_nameless,
-    ),
+    _local_function("builtins.function"),
+    _local_function("functools._lru_cache_wrapper", traits="code subclass whole"),
     _definition(
         "local class",
         "builtins.type",

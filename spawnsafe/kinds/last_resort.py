@@ -63,10 +63,12 @@ def _ask_dill(obj: object, trip: Trip) -> Reduction:
 
 UNKNOWN = Kind(
     "unknown",
-    "",
+    "builtins.super",  # which would otherwise answer with its instance's __reduce_ex__
     why="it holds state that pickle cannot read, usually in compiled code",
     fix="create it in the worker, or teach spawnsafe with spawnsafe.register(type, reducer)",
     edit=PER_PROCESS,
     carry=_ask_dill,
     traits="subclass",
 )
+
+KINDS = [UNKNOWN]

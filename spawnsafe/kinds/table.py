@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from functools import lru_cache
 
-from spawnsafe.kinds import arrays, classes, clients, code, files, generators, processes, threads, values
+from spawnsafe.kinds import arrays, classes, clients, code, files, generators, last_resort, processes, threads, values
 from spawnsafe.kinds.kind import FINE, Kind, fails_alone
 from spawnsafe.program.namespaces import canonical
 from spawnsafe.program.ownership import class_module, class_name, definer, dotted_name, lineage
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # Of several kinds for one object, the first that applies is taken.
 KINDS = [
     kind
-    for family in (code, generators, threads, processes, files, arrays, values, clients, classes)
+    for family in (code, generators, threads, processes, files, arrays, values, clients, classes, last_resort)
     for kind in family.KINDS
 ]
 

@@ -89,9 +89,10 @@ def own_attributes(obj: object) -> dict:
 
 
 def frames(frame: FrameType | None) -> list[FrameType]:
-    """The stack from this frame outward."""
+    """The stack from this frame outward. Without our own, as a frame that held itself would keep all alive."""
     stack = []
     while frame is not None:
-        stack.append(frame)
+        if not frame.f_code.co_filename.startswith(_OURS):
+            stack.append(frame)
         frame = frame.f_back
     return stack

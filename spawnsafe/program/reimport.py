@@ -24,6 +24,11 @@ def script_path() -> str | None:
     return path if os.path.isfile(path) and os.path.basename(path) != "ipython" else None
 
 
+def is_from_stdin() -> bool:
+    """multiprocessing takes "<stdin>" for a path, and each worker fails to open it."""
+    return module_vars(sys.modules["__main__"]).get("__file__") == "<stdin>"
+
+
 def _is_main_test(test: ast.expr) -> bool | None:
     """True if this holds only in the parent, False if it holds only in a worker, else None."""
     if isinstance(test, ast.BoolOp) and isinstance(test.op, ast.And):
@@ -131,7 +136,7 @@ def surely_lacks(module: str, name: str) -> bool:
         return False
     if (path := script_path()) is None:
         # Some launchers restore `__main__` in the child by themselves; a prompt never does.
-        return "__file__" not in module_vars(sys.modules["__main__"])
+        return "__file__" not in module_vars(sys.modules["__main__"]) or is_from_stdin()
     top = top_level(path)
     return name in top.bound_under_guard and not {name, "*"} & (top.bound_on_import | top.declared_global)
 

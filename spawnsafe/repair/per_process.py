@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
+import sys
 import threading
 import weakref
 from collections.abc import Callable
@@ -83,9 +84,12 @@ def _forget_parents_values() -> None:
     for reference, locks in list(_builders.values()):
         attributes = vars(instance) if (instance := reference()) is not None else {}
         for name in locks.keys() & attributes.keys():
-            import ctypes
+            value = attributes.pop(name)
+            # LMDB knows that it is in a child. It opens again only once it has been let go.
+            if type(value) is not getattr(sys.modules.get("lmdb"), "Environment", None):
+                import ctypes
 
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(attributes.pop(name)))
+                ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
     _builders.clear()
 
 

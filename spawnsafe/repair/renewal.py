@@ -137,7 +137,10 @@ def renew_locks_within(cls: Any) -> None:
         if type(reduction) is not tuple:
             return reduction
         scope, key = Scope(reduction), object()
-        _open[key] = id(sys._getframe(1))
+        asker: Any = sys._getframe(1)
+        while asker.f_back and asker.f_globals.get("__name__", "").startswith("spawnsafe."):
+            asker = asker.f_back
+        _open[key] = id(asker)
         scope.close = functools.partial(_open.pop, key)
         return scope
 

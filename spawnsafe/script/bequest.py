@@ -42,7 +42,7 @@ class Bequest:
         self.importable = type(self.owner) is not str or reimport.can_import(self.owner)
         change = next((change for change in candidate.changes if not change.write.on_demand), None)
         change = change or next(iter(candidate.changes), None)
-        self.place = (change.filename, change.write.line) if change else None
+        self.place = (change.filename, change.write.line) if change and self.why != SHARED else None
         digest = Digest(candidate.value) if self.why == CHANGED else None
         self.digest, self.exact = (digest.value, digest.exact) if digest else (None, False)
         self.value = (candidate.value,) if with_value else None
