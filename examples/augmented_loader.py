@@ -16,5 +16,7 @@ class Images(Dataset):
 
 
 if __name__ == "__main__":
-    for batch in DataLoader(Images([10, 20, 30]), batch_size=2, num_workers=1, multiprocessing_context="spawn"):
+    for batch in DataLoader(
+        Images([10, 20, 30]), batch_size=2, num_workers=1, multiprocessing_context="spawn"
+    ):
         print(batch.tolist())

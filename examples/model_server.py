@@ -21,6 +21,8 @@ def serve(predict, requests):
 
 if __name__ == "__main__":
     model = Model([2, 3])
-    worker = multiprocessing.get_context("spawn").Process(target=serve, args=(model.predict, [(1, 1), (4, 0)]))
+    worker = multiprocessing.get_context("spawn").Process(
+        target=serve, args=(model.predict, [(1, 1), (4, 0)])
+    )
     worker.start()
     worker.join()

@@ -78,12 +78,10 @@ def main(arguments: list[str] | None = None) -> None:
     if not command:
         _stop("name a script, or a module after -m; see 'spawnsafe --help'")
     if "start-method" in options:
-        methods = multiprocessing.get_all_start_methods()
-        if options["start-method"] not in methods:
-            _stop(
-                f"the start method must be one of {', '.join(sorted(methods))}, not '{options['start-method']}'"
-            )
-        api.prefer_start_method(options["start-method"])
+        method, methods = options["start-method"], sorted(multiprocessing.get_all_start_methods())
+        if method not in methods:
+            _stop(f"the start method must be one of {', '.join(methods)}, not '{method}'")
+        api.prefer_start_method(method)
     try:
         program = runner.find_module(command) if "module" in options else runner.find_script(command)
     except runner.NotFound as problem:

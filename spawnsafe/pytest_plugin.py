@@ -64,11 +64,9 @@ class _Session:
         if os.path.exists(self._report):
             with open(self._report, encoding="utf-8") as file:
                 rows = [json.loads(line) for line in file]
+        form = "{path}   {type_name}   {location}   ({outcome} by fix mode)"
         lines = dict.fromkeys(
-            escape(
-                f"{row['path']}   {row['type_name']}   {row['location'] or ''}   ({row['outcome']} by fix mode)"
-            )
-            for row in rows
+            escape(form.format(**row | {"location": row["location"] or ""})) for row in rows
         )
         terminalreporter.section("spawnsafe")
         terminalreporter.line(f"spawnsafe: {len(lines) or 'no'} finding{'' if len(lines) == 1 else 's'}")

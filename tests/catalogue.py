@@ -125,7 +125,12 @@ def single_dispatch(folder):
     return name
 
 
-@culprit("local class", CARRIED, lambda p: (p.total, isinstance(p, Box), dataclasses.asdict(p)), (3, True, {"x": 1, "y": [2]}))
+@culprit(
+    "local class",
+    CARRIED,
+    lambda p: (p.total, isinstance(p, Box), dataclasses.asdict(p)),
+    (3, True, {"x": 1, "y": [2]}),
+)
 def local_dataclass(folder):
     @dataclasses.dataclass
     class Point(Box):
@@ -189,7 +194,9 @@ def a_module(folder):
 
 @culprit("missing definition", CARRIED, lambda f: f(), 7)
 def function_loaded_by_path(folder):
-    spec = importlib.util.spec_from_file_location("by_path", written(folder, "p.py", b"N = 7\ndef f(): return N"))
+    spec = importlib.util.spec_from_file_location(
+        "by_path", written(folder, "p.py", b"N = 7\ndef f(): return N")
+    )
     sys.modules["by_path"] = module = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)
     return module.f
@@ -237,7 +244,9 @@ def reentrant_lock(folder):
     return threading.RLock()
 
 
-@culprit("condition or semaphore", CARRIED, lambda s: [s.acquire(blocking=False) for _ in "ab"], [True, False])
+@culprit(
+    "condition or semaphore", CARRIED, lambda s: [s.acquire(blocking=False) for _ in "ab"], [True, False]
+)
 def held_bounded_semaphore(folder):
     (semaphore := threading.BoundedSemaphore(1)).acquire()
     return semaphore
@@ -268,7 +277,9 @@ def in_another_thread(function):
         return pool.submit(function).result()
 
 
-@culprit("thread-local", CARRIED, lambda s: (s.value, in_another_thread(lambda: s.value)), ("mine", "default"))
+@culprit(
+    "thread-local", CARRIED, lambda s: (s.value, in_another_thread(lambda: s.value)), ("mine", "default")
+)
 def thread_local(folder):
     (settings := Settings("default")).value = "mine"
     return settings
@@ -375,7 +386,9 @@ if sys.platform != "win32":
 for library in (gzip, bz2, lzma):
 
     def compressed(folder, library=library):
-        (stream := library.open(written(folder, library.__name__, library.compress(b"one\ntwo\n")))).readline()
+        (
+            stream := library.open(written(folder, library.__name__, library.compress(b"one\ntwo\n")))
+        ).readline()
         return stream
 
     compressed.__name__ = f"{library.__name__}_stream"
@@ -437,7 +450,13 @@ def overwriting_log_handler(folder):
     return handler
 
 
-@culprit("shared array view", CARRIED, lambda view: (view.tolist(), view.base is not None), ([4, 2], True), needs="numpy")
+@culprit(
+    "shared array view",
+    CARRIED,
+    lambda view: (view.tolist(), view.base is not None),
+    ([4, 2], True),
+    needs="numpy",
+)
 def view_of_shared_array(folder):
     import numpy
 
@@ -563,7 +582,9 @@ class OutOfStock(OSError):
         self.item = item
 
 
-@culprit("exception", CARRIED, lambda error: (type(error), str(error), error.item), (OutOfStock, "2 nuts", "nuts"))
+@culprit(
+    "exception", CARRIED, lambda error: (type(error), str(error), error.item), (OutOfStock, "2 nuts", "nuts")
+)
 def exception_with_own_arguments(folder):
     return OutOfStock("nuts", 2)
 

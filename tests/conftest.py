@@ -64,7 +64,9 @@ class Workshop:
         environment = {**os.environ, "TEST_MARK": self.mark, "PYTHONIOENCODING": "utf-8", **(env or {})}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [sys.executable, "-u", *map(str, arguments)]
-        return subprocess.Popen(command, cwd=self.folder, env=environment, encoding="utf-8", **pipes | options)
+        return subprocess.Popen(
+            command, cwd=self.folder, env=environment, encoding="utf-8", **pipes | options
+        )
 
     def python(self, *arguments, stdin="", timeout=90, **options):
         process = self.start(*arguments, **options)

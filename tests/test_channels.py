@@ -145,7 +145,10 @@ def test_a_failed_start_does_not_block_a_large_payload(run, afresh, fault):
         (worker := mp.Process(target=print, args=([first], bytes(5_000_000), ["x" * 100_000]))).start()
         worker.join()
         print(worker.exitcode)
-    """.replace("first = 1 if __name__ == '__main__'", "first = 1 if 'PoolWorker' in sys.argv or not mp.current_process().name.startswith('Process')"),
+    """.replace(
+            "first = 1 if __name__ == '__main__'",
+            "first = 1 if 'PoolWorker' in sys.argv or not mp.current_process().name.startswith('Process')",
+        ),
         method=afresh if "Caption" in fault else "spawn",
     ).printed("1").said("args[0][0]" if "Caption" in fault else "ZeroDivisionError")
 
@@ -301,4 +304,4 @@ def test_a_batch_that_cannot_be_sent_raises_in_the_training_loop(run):
             return {"rows": (row for row in rows)}
         if __name__ == "__main__":
             list(DataLoader(range(4), num_workers=1, collate_fn=collate))
-    """).stopped("item[1]['rows']", "program.py\", line 6")
+    """).stopped("item[1]['rows']", 'program.py", line 6')

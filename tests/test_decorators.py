@@ -213,22 +213,36 @@ ADVISED = """
 def test_the_advice_works_as_pasted(run):
     report = run(ADVISED).stopped().err
     decorator = re.search(r"fix    (@spawnsafe.picklable.*)", report)[1]
-    method = textwrap.indent("\n".join(re.search(r"fix    (@spawnsafe.per_process)\n +(.*)", report).groups()), " " * 8)
+    method = textwrap.indent(
+        "\n".join(re.search(r"fix    (@spawnsafe.per_process)\n +(.*)", report).groups()), " " * 8
+    )
     line, replacement = re.search(r"in place of line (\d+): (.*)", report).groups()
     lines = ADVISED.splitlines()
     lines[int(line) - 1] = f"            {replacement}\n{method}"
-    run.plainly("\n".join(lines).replace("class Data", f"{decorator}\n    class Data")).printed("(1,)").quietly()
+    run.plainly("\n".join(lines).replace("class Data", f"{decorator}\n    class Data")).printed(
+        "(1,)"
+    ).quietly()
 
 
 @pytest.mark.parametrize(
     ("body", "value", "place"),
     [
-        ("(Exception):\n    def __init__(self, a, b): super().__init__(f'{a}{b}'); self.a = a\n    ADVICE", "Odd(1, 2)", "    "),
-        (":\n    def __init__(self): self.inner = sys.flags\n    def __getattr__(self, name):\n        ADVICE\n        return getattr(self.inner, name)", "Odd()", "        "),
+        (
+            "(Exception):\n    def __init__(self, a, b): super().__init__(f'{a}{b}'); self.a = a\n    ADVICE",
+            "Odd(1, 2)",
+            "    ",
+        ),
+        (
+            ":\n    def __init__(self): self.inner = sys.flags\n    def __getattr__(self, name):\n        ADVICE\n        return getattr(self.inner, name)",
+            "Odd()",
+            "        ",
+        ),
     ],
 )
 def test_the_advice_for_a_load_works_as_pasted(run, body, value, place):
     source = f"\nimport pickle\nclass Odd{body}\nodd = {value}\nodd.inner = 1\n".replace("sys.flags", "1")
-    advice = run.plainly(source.replace("ADVICE", "pass") + "print(spawnsafe.check(odd).findings[0].advice)").out
+    advice = run.plainly(
+        source.replace("ADVICE", "pass") + "print(spawnsafe.check(odd).findings[0].advice)"
+    ).out
     fixed = source.replace("ADVICE", advice.replace("\n", f"\n{place}"))
     run.plainly(fixed + "print(vars(pickle.loads(pickle.dumps(odd))) == vars(odd))").printed("True")

@@ -10,12 +10,19 @@ EXAMPLES = [
     ("model_server", "args[0].__self__._lock", ["score 5", "score 8"]),
     ("generator_enqueuer", "target.<closure self>.generator", ["[[0, 0], [1, 1], [2, 2]]"]),
     ("private_target", "WordCounter.__count", ["3 words"]),
-    pytest.param("augmented_loader", "dataset.augmentations[0]", ["[10, 21]", "[32, 13]"], marks=pytest.mark.needs("torch")),
+    pytest.param(
+        "augmented_loader",
+        "dataset.augmentations[0]",
+        ["[10, 21]", "[32, 13]"],
+        marks=pytest.mark.needs("torch"),
+    ),
 ]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+    return re.findall(
+        rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE
+    )
 
 
 @pytest.mark.parametrize(("name", "culprit", "output"), EXAMPLES)
@@ -26,7 +33,9 @@ def test_example(run, name, culprit, output):
 
 
 def test_the_readmes_report_is_real(run):
-    run.python("-m", "spawnsafe", "run", ROOT / "examples" / "model_server.py").said(blocks("README.md", "text")[1])
+    run.python("-m", "spawnsafe", "run", ROOT / "examples" / "model_server.py").said(
+        blocks("README.md", "text")[1]
+    )
 
 
 @pytest.mark.needs("torch")

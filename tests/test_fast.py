@@ -3,7 +3,6 @@ import signal
 import pytest
 
 
-
 def test_start_does_not_wait_for_the_import(run):
     run(
         """

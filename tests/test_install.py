@@ -123,8 +123,14 @@ def test_the_error_is_the_original_with_one_report(run):
     outcome = run("""
         if __name__ == "__main__":
             mp.Process(target=print, args=({"a": [threading.Lock()]},)).start()
-    """).stopped("TypeError: cannot pickle '_thread.lock' object\n\nspawnsafe: a worker cannot start under 'spawn'")
-    assert outcome.err.count("Traceback") == 1 and "when serializing" not in outcome.err and "hooks" not in outcome.err
+    """).stopped(
+        "TypeError: cannot pickle '_thread.lock' object\n\nspawnsafe: a worker cannot start under 'spawn'"
+    )
+    assert (
+        outcome.err.count("Traceback") == 1
+        and "when serializing" not in outcome.err
+        and "hooks" not in outcome.err
+    )
 
 
 def test_a_getstate_that_works_only_once_is_not_blamed(run):

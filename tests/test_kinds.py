@@ -13,7 +13,8 @@ from spawnsafe.kinds import classes, table
 
 pytestmark = [pytest.mark.filterwarnings("ignore")]
 every_culprit = pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=pytest.mark.needs(*filter(None, [c.needs]))) for name, c in CULPRITS.items()]
+    "name",
+    [pytest.param(name, marks=pytest.mark.needs(*filter(None, [c.needs]))) for name, c in CULPRITS.items()],
 )
 
 
@@ -49,7 +50,9 @@ def test_fix_mode_does_what_was_predicted(name, tmp_path):
             assert start(name, box) == CULPRITS[name].outcome
 
 
-@pytest.mark.parametrize("name", ["held_lock", "thread_event", "overwritten_file", "started_generator", "compressor"])
+@pytest.mark.parametrize(
+    "name", ["held_lock", "thread_event", "overwritten_file", "started_generator", "compressor"]
+)
 def test_what_was_plainly_meant_to_be_used_is_refused(name, tmp_path):
     with spawnsafe.install(fix=True), pytest.raises(TypeError, match=r"(?s)^cannot pickle.*args\[1\]"):
         start(name, CULPRITS[name].make(tmp_path))

@@ -45,7 +45,9 @@ TABLES = """
 
 @pytest.mark.needs("multitables", "tables")
 def test_multitables(run):
-    run(TABLES).stopped("_Streamer__read_process", "args[3]   multitables.SharedCircBuf", "views shared memory")
+    run(TABLES).stopped(
+        "_Streamer__read_process", "args[3]   multitables.SharedCircBuf", "views shared memory"
+    )
     run(TABLES, "--fix").printed("True")
 
 
@@ -63,11 +65,15 @@ def test_torchrun(run):
             dist.destroy_process_group()
     """)
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
-    outcome = run.python(*launcher, "-m", "spawnsafe", "run", "--fix", script, env={"GLOO_SOCKET_IFNAME": "lo"})
+    outcome = run.python(
+        *launcher, "-m", "spawnsafe", "run", "--fix", script, env={"GLOO_SOCKET_IFNAME": "lo"}
+    )
     outcome.printed("6", "6").said("spawnsafe: [rank 0]", "spawnsafe: [rank 1]")
 
 
-ORDERS = pytest.mark.parametrize("order", ["spawnsafe.install(fix=True); import {}", "import {}; spawnsafe.install(fix=True)"])
+ORDERS = pytest.mark.parametrize(
+    "order", ["spawnsafe.install(fix=True); import {}", "import {}; spawnsafe.install(fix=True)"]
+)
 OURS = """
         if __name__ == "__main__":
             with mp.get_context("spawn").Pool(1) as pool:
@@ -79,10 +85,22 @@ OURS = """
 @pytest.mark.parametrize(
     ("package", "use"),
     [
-        pytest.param("joblib", "joblib.Parallel(2)([joblib.delayed(lambda: 1)()])[0]", marks=pytest.mark.needs("joblib")),
+        pytest.param(
+            "joblib",
+            "joblib.Parallel(2)([joblib.delayed(lambda: 1)()])[0]",
+            marks=pytest.mark.needs("joblib"),
+        ),
         pytest.param("dill", "dill.loads(dill.dumps(lambda: 1))()", marks=pytest.mark.needs("dill")),
-        pytest.param("multiprocess", "multiprocess.Pool(1).__enter__().apply(lambda: 1)", marks=pytest.mark.needs("multiprocess")),
-        pytest.param("torch", "(q := torch.multiprocessing.SimpleQueue()).put(torch.ones(1)) or int(q.get())", marks=pytest.mark.needs("torch")),
+        pytest.param(
+            "multiprocess",
+            "multiprocess.Pool(1).__enter__().apply(lambda: 1)",
+            marks=pytest.mark.needs("multiprocess"),
+        ),
+        pytest.param(
+            "torch",
+            "(q := torch.multiprocessing.SimpleQueue()).put(torch.ones(1)) or int(q.get())",
+            marks=pytest.mark.needs("torch"),
+        ),
     ],
 )
 def test_coexistence(run, order, package, use):
@@ -103,7 +121,9 @@ def test_loky_still_hears_of_its_own_failures(run):
 def test_coverage_still_measures_workers(run, flags):
     import coverage
 
-    (run.folder / ".coveragerc").write_text("[run]\nconcurrency = multiprocessing\nparallel = true\ninclude = program.py")
+    (run.folder / ".coveragerc").write_text(
+        "[run]\nconcurrency = multiprocessing\nparallel = true\ninclude = program.py"
+    )
     script = run.write("""
         def work():
             print("worker")
@@ -117,7 +137,9 @@ def test_coverage_still_measures_workers(run, flags):
     assert 3 in data.lines(next(iter(data.measured_files())))
 
 
-@pytest.mark.parametrize("order", ["spawnsafe.install(fix=True); patch()", "patch(); spawnsafe.install(fix=True)"])
+@pytest.mark.parametrize(
+    "order", ["spawnsafe.install(fix=True); patch()", "patch(); spawnsafe.install(fix=True)"]
+)
 def test_a_programs_own_serializer_is_respected(run, order):
     run.plainly(f"""
         import cloudpickle

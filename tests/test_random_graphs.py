@@ -20,10 +20,16 @@ class Slotted:
 
 
 NODES = {"list": list, "dict": dict, "plain": Plain, "slotted": Slotted}
-LEAVES = {"lock": threading.Lock, "lambda": lambda: lambda: 1, "struct": lambda: struct.Struct("i"), "text": lambda: "x"}
+LEAVES = {
+    "lock": threading.Lock,
+    "lambda": lambda: lambda: 1,
+    "struct": lambda: struct.Struct("i"),
+    "text": lambda: "x",
+}
 
 blueprints = st.lists(
-    st.tuples(st.sampled_from([*NODES, *NODES, *LEAVES]), st.lists(st.integers(0, 24), max_size=3)), max_size=25
+    st.tuples(st.sampled_from([*NODES, *NODES, *LEAVES]), st.lists(st.integers(0, 24), max_size=3)),
+    max_size=25,
 )
 
 

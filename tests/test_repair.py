@@ -185,7 +185,9 @@ SHARED_VIEWS = """
 
 @pytest.mark.needs("numpy")
 def test_views_of_shared_memory(run, afresh):
-    run(SHARED_VIEWS, method=afresh).printed(*["[0, 0, 0, 0]"] * 3).said("TransferWarning", "args[0][0]", "copy")
+    run(SHARED_VIEWS, method=afresh).printed(*["[0, 0, 0, 0]"] * 3).said(
+        "TransferWarning", "args[0][0]", "copy"
+    )
     run(SHARED_VIEWS, "--fix", method=afresh).printed(*["[0, 7, 0, 7]"] * 3)
 
 

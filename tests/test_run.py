@@ -95,7 +95,16 @@ def test_ctrl_c(run):
 
 @pytest.mark.parametrize(
     "words",
-    [[], ["go"], ["run"], ["run", "no.py"], ["run", "-m", "no.such"], ["run", "--what", "x"], ["run", "--report"], ["run", "--start-method=x", "x"]],
+    [
+        [],
+        ["go"],
+        ["run"],
+        ["run", "no.py"],
+        ["run", "-m", "no.such"],
+        ["run", "--what", "x"],
+        ["run", "--report"],
+        ["run", "--start-method=x", "x"],
+    ],
 )
 def test_a_mistake_gets_one_line(run, words):
     outcome = run.python("-m", "spawnsafe", *words).stopped()
@@ -122,7 +131,9 @@ def test_the_report_file_has_the_findings_of_every_process(run):
     """
     run(source, "--report", "report.jsonl").printed()
     rows = [json.loads(line) for line in (run.folder / "report.jsonl").read_text().splitlines()]
-    assert [row["path"] for row in rows] == ["item['parent']", "item['child']"] and rows[0]["pid"] != rows[1]["pid"]
+    assert [row["path"] for row in rows] == ["item['parent']", "item['child']"] and rows[0]["pid"] != rows[1][
+        "pid"
+    ]
 
 
 def test_a_dying_thread_gets_a_note_with_types_and_no_values(run):

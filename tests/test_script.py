@@ -13,13 +13,25 @@ CHANGES = {
     "mutated": ("SIZES = [1]", "SIZES.append(2)", "SIZES[-1]"),
     "in a module": ("import config", "config.LIMIT = 2", "config.LIMIT"),
     "by setattr": ("import config", "for k in ['LIMIT']: setattr(config, k, 2)", "config.LIMIT"),
-    "through an alias": ("import config\nfrom config import OPTIONS", "OPTIONS['depth'] = 2", "config.OPTIONS['depth']"),
+    "through an alias": (
+        "import config\nfrom config import OPTIONS",
+        "OPTIONS['depth'] = 2",
+        "config.OPTIONS['depth']",
+    ),
     "class attribute": ("from config import Defaults", "Defaults.size = 2", "Defaults().size"),
-    "by a class method": ("class C:\n    n = 1\n    @classmethod\n    def grow(cls): cls.n += 1", "C.grow()", "C.n"),
+    "by a class method": (
+        "class C:\n    n = 1\n    @classmethod\n    def grow(cls): cls.n += 1",
+        "C.grow()",
+        "C.n",
+    ),
     "by a method": ("class C:\n    def load(self): self.n = 2\nCFG = C()", "CFG.load()", "CFG.n"),
     "by a helper": ("CFG = {'n': 1}\ndef grow(table): table['n'] = 2", "grow(CFG)", "CFG['n']"),
     "patched function": ("def one(): return 1\ndef two(): return 2", "one = two", "one()"),
-    "held as a default": ("CFG = {'n': 1}\ndef get(table=CFG): return table['n'] * len(CFG)", "CFG['n'] = 2", "get()"),
+    "held as a default": (
+        "CFG = {'n': 1}\ndef get(table=CFG): return table['n'] * len(CFG)",
+        "CFG['n'] = 2",
+        "get()",
+    ),
 }
 LAUNCHES = """
 def through_child(connection, nested):
@@ -54,8 +66,16 @@ def test_a_change_after_import(run, afresh, change):
 
 
 HEALTHY = {
-    "differs at each import": ("import random\nPID, DICE = os.getpid(), random.Random()", "DICE.seed(1)", "PID == os.getpid() and DICE.random() < 2"),
-    "set on import by a function": ("def init():\n    global PID\n    PID = os.getpid()\ninit()", "pass", "PID == os.getpid()"),
+    "differs at each import": (
+        "import random\nPID, DICE = os.getpid(), random.Random()",
+        "DICE.seed(1)",
+        "PID == os.getpid() and DICE.random() < 2",
+    ),
+    "set on import by a function": (
+        "def init():\n    global PID\n    PID = os.getpid()\ninit()",
+        "pass",
+        "PID == os.getpid()",
+    ),
     "out of reach": ("BIG = []\ndef other(): return BIG", "BIG.append(threading.Thread())", "True"),
     "same value": ("SIZES = {'a', 'b', 'c'}", "SIZES.add('a')", "bool(SIZES)"),
     "only an attribute's name": ("import types", "args = 1", "types.SimpleNamespace(args=True).args"),
@@ -64,13 +84,21 @@ HEALTHY = {
         "owner()",
         "owner() == os.getpid()",
     ),
-    "a cache": ("CACHE = {}\ndef get(k):\n    if k not in CACHE:\n        CACHE[k] = True\n    return CACHE[k]", "get(1)", "get(2)"),
+    "a cache": (
+        "CACHE = {}\ndef get(k):\n    if k not in CACHE:\n        CACHE[k] = True\n    return CACHE[k]",
+        "get(1)",
+        "get(2)",
+    ),
     "a handle of its own": (
         "import sqlite3\nDB = sqlite3.connect(':memory:')\ndef reconnect():\n    global DB\n    DB = sqlite3.connect(':memory:')",
         "pass",
         "bool(DB.execute('select 1') or reconnect())",
     ),
-    "logging set up on import": ("import logging\nlogging.basicConfig(level=20, handlers=[logging.NullHandler()])", "pass", "not logging.info('x')"),
+    "logging set up on import": (
+        "import logging\nlogging.basicConfig(level=20, handlers=[logging.NullHandler()])",
+        "pass",
+        "not logging.info('x')",
+    ),
 }
 
 
@@ -176,7 +204,9 @@ def test_definitions_under_the_guard(run, afresh):
 
 @pytest.mark.parametrize("way", ["-c", "-"])
 def test_code_with_no_file(run, way):
-    source = "import multiprocessing as mp, spawnsafe; mp.set_start_method('spawn'); spawnsafe.install(fix=True)"
+    source = (
+        "import multiprocessing as mp, spawnsafe; mp.set_start_method('spawn'); spawnsafe.install(fix=True)"
+    )
     source += textwrap.dedent(UNDER_GUARD)
     outcome = run.python("-c", source) if way == "-c" else run.python("-", stdin=source)
     outcome.printed("missing definition", "True [0]")
@@ -290,7 +320,9 @@ def test_a_real_notebook(tmp_path):
         "print([int(b) for b in torch.utils.data.DataLoader(Data(), num_workers=1, multiprocessing_context=context)])",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    nbclient.NotebookClient(notebook, timeout=90, allow_errors=True, resources={"metadata": {"path": tmp_path}}).execute()
+    nbclient.NotebookClient(
+        notebook, timeout=90, allow_errors=True, resources={"metadata": {"path": tmp_path}}
+    ).execute()
     outputs = [output for cell in notebook.cells for output in cell.outputs]
     (error,) = [output.evalue for output in outputs if output.output_type == "error"]
     assert "1. func" in error and "def scale(n):" in error

@@ -39,7 +39,9 @@ def outcome(case):
 
 def accounted_for(mode):
     rows = re.findall(r"^\| (`test_.*?) \| (.*?) \|", MANUAL.read_text(encoding="utf-8"), re.MULTILINE)
-    return {name for names, modes in rows if mode in modes or "all" in modes for name in re.findall(r"\w+", names)}
+    return {
+        name for names, modes in rows if mode in modes or "all" in modes for name in re.findall(r"\w+", names)
+    }
 
 
 def main(modes):
@@ -47,11 +49,15 @@ def main(modes):
     for mode in modes:
         results, expected = run(mode), accounted_for(mode)
         differing = sorted(name for name in {*plain, *results} if plain.get(name) != results.get(name))
-        summary.append(f"{mode}: {len(results)} tests, {len(differing)} differ from plain Python's {len(plain)}")
+        summary.append(
+            f"{mode}: {len(results)} tests, {len(differing)} differ from plain Python's {len(plain)}"
+        )
         for name in differing:
             known = name.rpartition(".")[2] in expected
             surprises += not known
-            summary.append(f"  {'known' if known else 'NEW  '} {name}: {plain.get(name)} -> {results.get(name)}")
+            summary.append(
+                f"  {'known' if known else 'NEW  '} {name}: {plain.get(name)} -> {results.get(name)}"
+            )
     print("\n".join(summary))
     return int(surprises > 0)
 

@@ -22,7 +22,8 @@ def advise(kind: Kind, outcome: str, trail: Trail, place: Place | None) -> str:
     if kind.edit == PICKLABLE and outcome == CARRIED and trail.parent:
         owners = (type(each.obj) for each in trail.parent.upward() if is_users_class(type(each.obj)))
         if owner := next(owners, None):
-            return f"@spawnsafe.picklable  # above `class {class_name(owner).rpartition('.')[2]}`\n# or {kind.fix}"
+            name = class_name(owner).rpartition(".")[2]
+            return f"@spawnsafe.picklable  # above `class {name}`\n# or {kind.fix}"
     return kind.fix
 
 

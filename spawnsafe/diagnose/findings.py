@@ -135,7 +135,7 @@ def _finding(entry: _Entry, count: int, locator: Locator) -> Finding:
         outcome=outcome,
         count=count,
         detail=f"{len(entry.parts)} parts, such as {part.path[len(trail.path) :]}" if folded else None,
-        **(place.fields() if place else {}),
+        **places.fields(place),
     )
 
 
@@ -155,8 +155,9 @@ def too_deep(graph: Graph, roots: Roots) -> Finding:
         path=f"{''.join(steps[:start])}{repeated * 3}",
         kind="too deep",
         type_name=type_name(type(link)),
-        reason=f"the graph is too deep: pickle recurses once for each link, and {repeated} repeats beyond its limit",
+        reason="the graph is too deep: pickle recurses once for each link,"
+        f" and {repeated} repeats beyond its limit",
         advice="send the links as a flat list, and join them again in __setstate__",
         outcome=REFUSED,
-        **(place.fields() if place else {}),
+        **places.fields(place),
     )

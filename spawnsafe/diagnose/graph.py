@@ -12,15 +12,21 @@ from typing import Any
 from spawnsafe.kinds.by_value import is_code
 from spawnsafe.kinds.judge import Verdict, settle
 from spawnsafe.kinds.table import can_be_inert
-from spawnsafe.program.ownership import class_attribute, class_name, dotted_name, lineage, own_attributes
+from spawnsafe.program.ownership import (
+    ATOMS,
+    class_attribute,
+    class_name,
+    dotted_name,
+    is_heap_type,
+    lineage,
+    own_attributes,
+)
 from spawnsafe.report.text import escape
 
 # The forms of a step. An edge is (form, key, child), and only the few on a path become text.
 ATTRIBUTE, ITEM, STATE, LITERAL = range(4)
 Edge = tuple[int, Any, Any]
 
-ATOMS = frozenset({str, int, float, bool, bytes, bytearray, type(None)})
-_HEAP_TYPE = 1 << 9
 _TORCH_TABLES = ("_modules", "_parameters", "_buffers")
 
 
@@ -79,7 +85,7 @@ def visible_attributes(obj: object) -> dict[str, object]:
 
 def _sent_edges(obj: Any, reduction: tuple) -> Iterator[Edge]:
     """Names each part of a reduce value after the attribute that holds it, where one does."""
-    function, args, state, items, pairs = (*reduction, None, None, None)[:5]
+    function, args, state, items, pairs = (reduction + (None,) * 3)[:5]
     attributes = visible_attributes(obj)
     names = {id(value): name for name, value in reversed(attributes.items()) if type(value) not in ATOMS}
     if issubclass(type(obj), tuple):
@@ -126,8 +132,7 @@ class Graph:
     def is_plain(self, cls: type) -> bool:
         """Whether all that an instance sends is the values of its `__dict__`."""
         simple = all(
-            base in (object, SimpleNamespace)
-            or (base.__flags__ & _HEAP_TYPE and not base.__dict__.get("__slots__"))
+            base in (object, SimpleNamespace) or (is_heap_type(base) and not base.__dict__.get("__slots__"))
             for base in lineage(cls)
         )
         written = (

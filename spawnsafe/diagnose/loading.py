@@ -78,7 +78,7 @@ def explain_load(
         if isinstance(target, type)
         else None
     )
-    where = place.fields() if place else {}
+    where = places.fields(place)
     if hook_name == "__getattr__":
         return _of_kind(classes.FORWARDER, path, label, where), None
     is_exception = isinstance(target, type) and issubclass(target, BaseException)
@@ -106,9 +106,7 @@ def _method(path: str, ghost: Any) -> Finding:
     place = definition(method)
     reason = f"the receiver asks the object for a method called '{name}', which is stored under another name"
     label = f"method {_name_of(owner)[1]}.{name}"
-    return Finding(
-        path, "renamed method", label, reason, code.METHOD_FIX, CARRIED, **(place.fields() if place else {})
-    )
+    return Finding(path, "renamed method", label, reason, code.METHOD_FIX, CARRIED, **places.fields(place))
 
 
 def _missing(path: str, name: Name, error: BaseException) -> Finding:
@@ -133,11 +131,11 @@ def _missing(path: str, name: Name, error: BaseException) -> Finding:
         reason,
         code.MISSING_FIX,
         outcome,
-        **(place.fields() if place else {}),
+        **places.fields(place),
     )
 
 
 def place_of(name: Name) -> dict:
     """Where this process defines what another one lacks."""
     place = definition(_resolve(name))
-    return place.fields() if place else {}
+    return places.fields(place)

@@ -63,12 +63,14 @@ class _Probe(pickle.Pickler):
         return (bare or module.startswith(_EFFECTFUL)) and find_kind(obj, self.trip) is None
 
     def _is_second_thought(self, verdict: Verdict) -> bool:
-        """A `__getstate__` that deletes attributes fails when it is asked again, through no fault of its own."""
+        """A `__getstate__` that deletes attributes is not at fault if it fails when asked again."""
+        error = verdict.error
         return (
             self.original is not None
+            and error is not None
             and verdict.kind is FAULTY_HOOK
-            and type(verdict.error) in (KeyError, AttributeError)
-            and (type(self.original), self.original.args) != (type(verdict.error), verdict.error.args)  # type: ignore[union-attr]
+            and type(error) in (KeyError, AttributeError)
+            and (type(self.original), self.original.args) != (type(error), error.args)
         )
 
 

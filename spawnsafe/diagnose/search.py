@@ -12,7 +12,8 @@ from itertools import chain, compress
 from operator import itemgetter
 from typing import Any, NamedTuple
 
-from spawnsafe.diagnose.graph import ATOMS, ITEM, STATE, Graph, step_text
+from spawnsafe.diagnose.graph import ITEM, STATE, Graph, step_text
+from spawnsafe.program.ownership import ATOMS
 
 _BATCH = 512
 
@@ -41,15 +42,15 @@ class Trail(NamedTuple):
 class Search:
     def __init__(self, graph: Graph, roots: Roots) -> None:
         self._graph, self._roots = graph, roots
-        self._readers: dict[type, Any] = {}
+        self._readers: dict[type, Any] = dict.fromkeys((list, tuple), chain.from_iterable)
+        self._readers[dict] = _keys_and_values
         self._level = list({id(obj): obj for _, obj in roots}.values())
         self._found_by: dict[int, tuple[int, list] | None] = dict.fromkeys(map(id, self._level))
         self._progress = self._walk()
 
     def _reader(self, cls: type) -> Any:
         if cls not in self._readers:
-            bulk = {list: chain.from_iterable, tuple: chain.from_iterable, dict: _keys_and_values}.get(cls)
-            self._readers[cls] = bulk or (_attribute_values if self._graph.is_plain(cls) else self._edge_ends)
+            self._readers[cls] = _attribute_values if self._graph.is_plain(cls) else self._edge_ends
         return self._readers[cls]
 
     def _edge_ends(self, objects: list) -> Iterable[object]:
@@ -142,7 +143,7 @@ def _keys_and_values(dicts: list) -> Iterable[object]:
 
 
 def _attribute_values(instances: list) -> Iterable[object]:
-    return chain.from_iterable(map(dict.values, map(vars, instances)))
+    return chain.from_iterable(map(dict.values, map(vars, instances)))  # type: ignore[arg-type]
 
 
 def deepest_steps(graph: Graph, roots: Roots, limit: int = 2000) -> tuple[list[str], object]:

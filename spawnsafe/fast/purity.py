@@ -8,8 +8,9 @@ import sys
 _INHERITED = ("Umask", "Uid", "Gid", "Groups", "Cpus_allowed:", "SigIgn", "SigBlk")
 # Compiled code and the interpreter read these where no Python hook can see it.
 _READ_NATIVELY = tuple(
-    "PYTHON LD_ LC_ LANG TZ MALLOC_ GLIBC_ OMP_ GOMP_ KMP_ MKL_ OPENBLAS_ GOTO_ BLIS_ NUMEXPR_ NPY_ CUDA NVIDIA_"
-    " CUBLAS_ CUDNN_ NCCL_ HIP_ ROCR_ PYTORCH_ ATEN_ DNNL_ ONEDNN_ TF_ XLA_ JAX_ HDF5_ ARROW_ OPENCV_ RAYON_".split()
+    "PYTHON LD_ LC_ LANG TZ MALLOC_ GLIBC_ OMP_ GOMP_ KMP_ MKL_ OPENBLAS_ GOTO_ BLIS_ NUMEXPR_ NPY_"
+    " CUDA NVIDIA_ CUBLAS_ CUDNN_ NCCL_ HIP_ ROCR_ PYTORCH_ ATEN_ DNNL_ ONEDNN_ TF_ XLA_ JAX_"
+    " HDF5_ ARROW_ OPENCV_ RAYON_".split()
 )
 
 

@@ -1,4 +1,4 @@
-"""Runs in a new worker before anything of the user's, and takes over its import of the script and its load."""
+"""Runs first in a new worker, and takes over its import of the script and its load of the Process."""
 
 from __future__ import annotations
 
@@ -112,13 +112,13 @@ class _Startup:
             self._give_up(error, explained=report is not None)
         overwrites.connect(orders.get("files", {}))
         activation.configure(orders["settings"])  # the top level may have called install() with less
-        reduction.pickle = self  # type: ignore[attr-defined]
+        vars(reduction)["pickle"] = self
 
     def __getattr__(self, name: str) -> Any:
         return getattr(pickle, name)
 
     def load(self, pipe: Any) -> Any:
-        reduction.pickle = pickle  # type: ignore[attr-defined]
+        vars(reduction)["pickle"] = pickle
         if "cargo" in self._orders:
             from spawnsafe.fast.hold import Hold
 
@@ -146,7 +146,7 @@ class _Startup:
             from contextlib import suppress
 
             with suppress(Exception):
-                for _ in pickletools.genops(_Recording(pipe)):  # type: ignore[call-overload]
+                for _ in pickletools.genops(_Recording(pipe)):  # type: ignore[arg-type]
                     pass
 
     def _give_up(self, error: BaseException, *, explained: bool) -> NoReturn:

@@ -1,4 +1,4 @@
-"""ProcessPoolExecutor notices dead workers by itself, but one message that will not load breaks it for good."""
+"""ProcessPoolExecutor notices dead workers by itself, but one message that will not load breaks it."""
 
 from __future__ import annotations
 

@@ -104,7 +104,7 @@ def _estate(process: Any) -> Any:
     from spawnsafe.hooks.tasks import ESTATE
     from spawnsafe.script.estate import Estate
 
-    attributes = vars(args[0])  # type: ignore[index]
+    attributes = vars(args[0])
     return attributes.get(ESTATE) or attributes.setdefault(ESTATE, Estate())
 
 

@@ -134,7 +134,7 @@ def decode(data: Any, recover: Callable[[Any], Any] | None = None, describe: Des
     elif not bytes(data[:2]).startswith(_FRAMED):  # no frames, so every opcode would be a call to `read`
         unpickler = pickle.Unpickler(BytesIO(data))
     else:
-        unpickler = pickle.Unpickler(View(data))  # type: ignore[arg-type]
+        unpickler = pickle.Unpickler(View(data))
     try:
         return unpickler.load()
     except Exception as error:

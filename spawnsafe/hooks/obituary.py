@@ -10,6 +10,7 @@ from typing import Any
 
 from spawnsafe.diagnose.locate import definition
 from spawnsafe.hooks.routes import function_name
+from spawnsafe.program import places
 from spawnsafe.report import publish
 from spawnsafe.report.errors import TransferError
 from spawnsafe.report.model import Finding, Report
@@ -17,7 +18,7 @@ from spawnsafe.report.outcomes import REFUSED
 
 _ADVICE = {
     "SIGKILL": "this is usually the out-of-memory killer: use fewer workers or smaller tasks",
-    "SIGBUS": "this usually means that shared memory ran out: enlarge /dev/shm, as with docker run --shm-size",
+    "SIGBUS": "usually shared memory ran out: enlarge /dev/shm, as with docker run --shm-size",
     "SIGSEGV": "compiled code crashed: run with PYTHONFAULTHANDLER=1 to see where",
     "SIGABRT": "compiled code gave up: run with PYTHONFAULTHANDLER=1 to see where",
 }
@@ -48,7 +49,8 @@ def _evidence() -> Iterator[str]:
         return
     import resource
 
-    yield f"descriptors    {psutil.Process().num_fds()} open in the parent, of {resource.getrlimit(resource.RLIMIT_NOFILE)[0]}"
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    yield f"descriptors    {psutil.Process().num_fds()} open in the parent, of {limit}"
     if os.path.isdir("/dev/shm"):
         shared = psutil.disk_usage("/dev/shm")
         yield f"shared memory  {_size(shared.free)} free of {_size(shared.total)} in /dev/shm"
@@ -62,7 +64,7 @@ def _error(
     except Exception as error:  # such as running out of descriptors, which is evidence too
         evidence = f"  reading the machine's state failed: {error}"
     place = definition(function)
-    finding = Finding(path, "dead worker", name, reason, advice, REFUSED, **(place.fields() if place else {}))
+    finding = Finding(path, "dead worker", name, reason, advice, REFUSED, **places.fields(place))
     return publish.failure(
         Report(title, [finding], epilogue="\n\n".join(filter(None, [evidence, words.strip()])))
     )

@@ -83,7 +83,7 @@ class _Queues:
     def _result_route(self, result: tuple) -> Any:
         from spawnsafe.hooks.routes import of_outcome
 
-        return of_outcome(*result[2], chunked=self._chunked)
+        return of_outcome(result[2], chunked=self._chunked)
 
 
 def _task_route(task: tuple) -> Any:

@@ -56,9 +56,8 @@ def _encode(parcel: Parcel) -> Any:
         from spawnsafe.kinds.kind import Call
         from spawnsafe.report import publish
 
-        publish.say_once(
-            f"an item could not be sent, so the consumer's get() raises this in its place:\n{text_of(error.with_traceback(None))}"
-        )
+        text = text_of(error.with_traceback(None))
+        publish.say_once(f"an item could not be sent, so the consumer's get() raises this instead:\n{text}")
         return pickle.dumps(Call(_raise_in_place, portable(error)))
 
 

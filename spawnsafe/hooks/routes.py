@@ -98,21 +98,17 @@ def of_pool_task(task: tuple, site: Site | None = None) -> Route:
     return Route("a pool task", [("func", task_function(task)), *roots], site=site)
 
 
-def of_outcome(succeeded: bool, value: Any, chunked: bool = False) -> Route:
+def of_outcome(outcome: tuple[bool, Any], chunked: bool = False) -> Route:
+    succeeded, value = outcome
     if succeeded:
         return Route("a task's result", [("result", each) for each in (value if chunked else [value])])
-    wrapped = own_attributes(value)
-    if class_name(type(value)).endswith("ExceptionWithTraceback"):
-        original = wrapped["tb"].strip().strip('"').strip()
-        return Route(
-            "a task's exception", [("exception", wrapped["exc"])], epilogue=f"The task raised:\n{original}"
-        )
-    if class_name(type(value)).endswith("rebuild_exc"):  # the ghost of one
-        original = value.args_[1].strip().strip('"').strip()
-        return Route(
-            "a task's exception", [("exception", value.args_[0])], epilogue=f"The task raised:\n{original}"
-        )
-    return Route("a task's exception", [("exception", value)])
+    name, traceback = class_name(type(value)), ""
+    if name.endswith("ExceptionWithTraceback"):
+        value, traceback = value.exc, value.tb
+    elif name.endswith("rebuild_exc"):  # the ghost of one
+        value, traceback = value.args_[:2]
+    epilogue = traceback and "The task raised:\n" + traceback.strip().strip('"').strip()
+    return Route("a task's exception", [("exception", value)], epilogue=epilogue)
 
 
 def of_executor_task(item: Any, site: Site | None = None) -> Route:
@@ -135,7 +131,7 @@ def of_message(message: Any) -> Route:
         return of_executor_task(message)
     if name == "_ResultItem" and "exception" in own_attributes(message):
         failed = message.exception is not None
-        return of_outcome(not failed, message.exception if failed else message.result)
+        return of_outcome((not failed, message.exception if failed else message.result))
     in_manager = any(
         frame.f_globals.get("__name__") == "multiprocessing.managers" for frame in frames(sys._getframe())
     )

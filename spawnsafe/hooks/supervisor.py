@@ -41,9 +41,8 @@ class Supervisor:
         self._send, self._receive = pool._inqueue._writer.send_bytes, pool._outqueue._reader.recv_bytes
         self._initializer = routes.function_name(pool._initializer) if pool._initializer else None
         self._retries = pool._processes
-        self._pending: dict[
-            tuple[int, int], Any
-        ] = {}  # for each task sent: its function, and if it is a chunk
+        # For each task that was sent: its function, and whether it is a chunk of a `map`.
+        self._pending: dict[tuple[int, int], Any] = {}
         self._sent = self._taken_by_departed = 0
         self._stopped: Exception | None = None
         self._stopping, self._unheard = threading.Lock(), False
@@ -94,7 +93,7 @@ class Supervisor:
                 return result[:3]
 
     def _result_route(self, result: tuple) -> routes.Route:
-        return routes.of_outcome(*result[2], chunked=self._pending.get(result[:2], (None, False))[1])
+        return routes.of_outcome(result[2], chunked=self._pending.get(result[:2], (None, False))[1])
 
     def _fail_result(self, data: bytes, failure: Any) -> tuple:
         return *TAG.unpack_from(data, -TAG.size), (False, failure.annotate()), True

@@ -32,10 +32,8 @@ def _packages(modules: list[str]) -> set[str]:
 class Template:
     def __init__(self, modules: list[str]) -> None:
         self.packages = _packages(modules)
-        self._environment, self._settings = (
-            dict(os.environ),
-            (purity.process_settings(), spawn.get_executable()),
-        )
+        self._environment = dict(os.environ)
+        self._settings = purity.process_settings(), spawn.get_executable()
         self.server: Any = forkserver.ForkServer()
         self.server.set_forkserver_preload([])
         reader, writer = os.pipe()
@@ -44,9 +42,10 @@ class Template:
                 self._launch(modules, writer)
             util.Finalize(None, self.stop, exitpriority=-50)  # after the workers have been joined
             verdict = answer.read()
-        self._impurity, self._read_at_import = (
-            pickle.loads(verdict) if verdict else ("ends the process", set())
-        )
+        self._impurity: str | None = "ends the process"
+        self._read_at_import: set[str] = set()
+        if verdict:
+            self._impurity, self._read_at_import = pickle.loads(verdict)
         if self._impurity:
             self.stop()
 
@@ -100,18 +99,19 @@ class Template:
 
 class Popen(popen_forkserver.Popen):
     DupFd = Inherited  # type: ignore[assignment]
+    method: str  # type: ignore[misc]
+    _fds: list[int]
 
     def __init__(self, process: Any, template: Template, method: str) -> None:
         self._template, self.method = template, method
         super().__init__(process)
 
     def standard_streams(self) -> dict[int, Any]:
-        streams = {
+        return {
             fd: self.DupFd(self.duplicate_for_child(fd))
             for fd in (0, 1, 2)
             if os.path.exists(f"/proc/self/fd/{fd}")
         }
-        return streams
 
     def _launch(self, process: Any) -> None:
         buffer = io.BytesIO()
@@ -124,10 +124,10 @@ class Popen(popen_forkserver.Popen):
         # Through a socket of their own, as the fork server takes at most 252.
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with ours, theirs:
-            for at in range(0, len(self._fds), FDS_PER_MESSAGE):  # type: ignore[attr-defined]
-                socket.send_fds(ours, [b"."], self._fds[at : at + FDS_PER_MESSAGE])  # type: ignore[attr-defined]
+            for at in range(0, len(self._fds), FDS_PER_MESSAGE):
+                socket.send_fds(ours, [b"."], self._fds[at : at + FDS_PER_MESSAGE])
             self.sentinel, pipe = self._template.server.connect_to_new_process([theirs.fileno()])
-        self.finalizer = util.Finalize(self, util.close_fds, (pipe, self.sentinel))
+        self.finalizer = util.Finalize(self, util.close_fds, (pipe, self.sentinel))  # type: ignore[attr-defined]
         with open(pipe, "wb", closefd=False) as file:
             file.write(buffer.getbuffer())
         self.pid = forkserver.read_signed(self.sentinel)

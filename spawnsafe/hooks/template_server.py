@@ -114,7 +114,7 @@ def warm_up(modules: list[str], answer: int) -> None:
 def become_worker(streams: dict[int, Inherited], environment: dict[str, str]) -> None:
     from spawnsafe.script.environment import adopt
 
-    server: Any = forkserver._forkserver  # type: ignore[attr-defined]
+    server: Any = forkserver._forkserver
     os.close(server._forkserver_alive_fd)  # only the parent keeps the template alive
     server._forkserver_alive_fd = server._forkserver_address = None
     for number, inherited in streams.items():

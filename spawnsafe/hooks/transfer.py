@@ -67,11 +67,8 @@ class Transfer(Sender):
         from spawnsafe.diagnose.graph import Graph
         from spawnsafe.diagnose.search import Search
 
-        known = self.repair.reductions if self.repair else {}
-        return Search(
-            Graph({key: each for key, each in known.items() if key not in self.repair.verdicts}, {}),
-            self.route.roots,
-        )  # type: ignore[union-attr]
+        sent, repaired = (self.repair.reductions, self.repair.verdicts) if self.repair else ({}, {})
+        return Search(Graph({key: sent[key] for key in sent.keys() - repaired}, {}), self.route.roots)
 
     def dump(self) -> Repair:
         repair = self.repair = Repair(

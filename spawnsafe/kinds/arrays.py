@@ -208,7 +208,8 @@ KINDS = [
         "torch.Tensor",
         when=lambda tensor, trip: type(tensor) in trip.table and tensor.requires_grad and not tensor.is_leaf,
         why="it was computed from a parameter, and its autograd graph cannot cross processes",
-        fix="send tensor.detach(), or compute it in the worker; for weight_norm use torch.nn.utils.parametrizations",
+        fix="send tensor.detach(), or compute it in the worker;"
+        " for weight_norm use torch.nn.utils.parametrizations",
         traits="reducer",
     ),
     Kind(

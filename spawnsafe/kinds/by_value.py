@@ -18,7 +18,14 @@ from collections.abc import Iterator
 from spawnsafe.kinds.kind import Call, Trip, Unmovable
 from spawnsafe.program import namespaces, reimport
 from spawnsafe.program.bytecode import usage_of
-from spawnsafe.program.ownership import MAIN_NAMES, class_module, class_name, is_users_module, module_vars
+from spawnsafe.program.ownership import (
+    MAIN_NAMES,
+    class_module,
+    class_name,
+    is_heap_type,
+    is_users_module,
+    module_vars,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -26,7 +33,7 @@ if TYPE_CHECKING:
 
     from spawnsafe.kinds.kind import Reduction
 
-_HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
+_IMMUTABLE_TYPE = 1 << 8
 _FUNCTION_FIELDS = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 
 # A token names one definition in every process, so that what comes back is the original.
@@ -102,7 +109,7 @@ def _finish(obj: Any, filling: tuple[Any, Any]) -> None:
 
 
 def _dissect_class(cls: Any, trip: Trip) -> Reduction:
-    if cls.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE or class_module(type(cls)) == "_ctypes":
+    if not is_heap_type(cls) or cls.__flags__ & _IMMUTABLE_TYPE or class_module(type(cls)) == "_ctypes":
         raise Unmovable("the class is made by compiled code, and has no name by which to import it")
     from cloudpickle.cloudpickle import _dynamic_class_reduce
 

@@ -11,6 +11,7 @@ from spawnsafe.program.ownership import (
     class_module,
     class_name,
     definer,
+    is_heap_type,
     lineage,
     own_attributes,
 )
@@ -107,9 +108,7 @@ def _reduce_without_getattr(obj: Any) -> Reduction:
     try:
         return obj.__reduce_ex__(2)
     except Exception:
-        if any(
-            base not in (object, dict, list) and not base.__flags__ & 1 << 9 for base in lineage(type(obj))
-        ):
+        if any(base not in (object, dict, list) and not is_heap_type(base) for base in lineage(type(obj))):
             raise
     cls, slots = type(obj), {}
     for name in copyreg._slotnames(cls):  # type: ignore[attr-defined]
@@ -159,7 +158,7 @@ FORWARDER = Kind(
     "forwarding wrapper",
     "__getattr__",
     when=_forwards_blindly,
-    why="its __getattr__ runs for names that pickle looks up, and fails with something other than AttributeError",
+    why="its __getattr__ runs for names that pickle looks up, and fails without an AttributeError",
     fix=FORWARDING_FIX,
     carry=_carry_forwarder,
     stock=DOUBTFUL,

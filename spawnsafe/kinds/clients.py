@@ -107,8 +107,8 @@ KINDS = [
     ),
     _resource(
         "inference engine",
-        "onnxruntime.capi.onnxruntime_inference_collection.Session tensorflow.python.client.session.BaseSession"
-        " torch.jit._script.RecursiveScriptModule",
+        "onnxruntime.capi.onnxruntime_inference_collection.Session"
+        " tensorflow.python.client.session.BaseSession torch.jit._script.RecursiveScriptModule",
         "its graph lives in compiled code, and each process needs its own",
         when=fails_alone,
     ),

@@ -77,6 +77,11 @@ def _private_name(obj: Any) -> tuple[type, str] | None:
     )
 
 
+def _why_private(obj: Any) -> str:
+    _, mangled = _private_name(obj) or (None, "?")
+    return f"pickle looks for '{obj.__qualname__}', but it is stored as '{mangled}'"
+
+
 def _alias(obj: Any) -> tuple[str, str] | None:
     """Another name by which a worker finds the object, as for `Point = namedtuple("P", "x y")`."""
     if type(obj) is types.FunctionType and obj.__closure__:
@@ -258,9 +263,7 @@ KINDS = [
         "private method",
         "builtins.function",
         when=lambda obj, trip: not has_name(obj) and _private_name(obj),
-        why=lambda obj: (
-            f"pickle looks for '{obj.__qualname__}', but it is stored as '{_private_name(obj)[1]}'"
-        ),  # type: ignore[index]
+        why=_why_private,
         fix="rename it with one leading underscore",
         carry=_carry_nameless,
     ),

@@ -147,7 +147,8 @@ def _carry_text(text: Any, trip: Trip) -> Reduction:
 def _wrap_text(buffer: Any, settings: tuple, position: int | None, attributes: dict) -> Any:
     if not issubclass(type(buffer), io.IOBase):
         raise Unmovable("its file could not be opened again")
-    text = io.TextIOWrapper(buffer, *settings, write_through=True)
+    encoding, errors, newline = settings
+    text = io.TextIOWrapper(buffer, encoding, errors, newline, write_through=True)
     vars(text).update(attributes)
     if position is not None:
         text.seek(position)

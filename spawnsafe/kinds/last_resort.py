@@ -46,7 +46,7 @@ def _ask_dill(obj: object, trip: Trip) -> Reduction:
     ):
         raise Unmovable
 
-    class Listener(dill.Pickler):  # type: ignore[name-defined,union-attr]
+    class Listener(dill.Pickler):  # type: ignore[name-defined]
         def save_reduce(self, *recipe: object, obj: object = None, **named: object) -> None:
             raise _Recipe(*recipe) if not named else Unmovable
 

@@ -4,9 +4,19 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
-from functools import lru_cache
 
-from spawnsafe.kinds import arrays, classes, clients, code, files, generators, last_resort, processes, threads, values
+from spawnsafe.kinds import (
+    arrays,
+    classes,
+    clients,
+    code,
+    files,
+    generators,
+    last_resort,
+    processes,
+    threads,
+    values,
+)
 from spawnsafe.kinds.kind import FINE, Kind, fails_alone
 from spawnsafe.program.namespaces import canonical
 from spawnsafe.program.ownership import class_module, class_name, definer, dotted_name, lineage
@@ -36,12 +46,13 @@ _MOST_CACHED = 4096
 
 registered: dict[str, Callable[[Any], Any]] = {}
 _kinds_by_class: dict[type, list[Kind]] = {}
+_harmless_by_class: dict[type, bool] = {}
 inert: set[type] = set()  # classes seen to pickle plainly, at whose instances no pickler need look
 
 
 def forget() -> None:
     _kinds_by_class.clear()
-    can_be_inert.cache_clear()
+    _harmless_by_class.clear()
     inert.clear()
 
 
@@ -117,9 +128,14 @@ def _keeps_nature(base: type) -> bool:
     )
 
 
-@lru_cache(maxsize=_MOST_CACHED)
 def can_be_inert(cls: type) -> bool:
     """Whether pickling an instance runs no code that could fail, have an effect or need a repair."""
+    if (harmless := _harmless_by_class.get(cls)) is None:
+        harmless = _harmless_by_class[cls] = _is_harmless(cls)
+    return harmless
+
+
+def _is_harmless(cls: type) -> bool:
     if kinds_of(cls) or any(definer(cls, name) for name in ("__del__", "__getattr__", "__self__")):
         return False
     hooks = [

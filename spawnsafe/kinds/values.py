@@ -111,8 +111,8 @@ KINDS = [
     ),
     Kind(
         "weak reference",
-        "weakref.ReferenceType builtins.weakref weakref.WeakMethod weakref.ProxyType weakref.CallableProxyType"
-        f" builtins.weakproxy builtins.weakcallableproxy {__name__}._Holding",
+        "weakref.ReferenceType builtins.weakref weakref.WeakMethod weakref.ProxyType"
+        f" weakref.CallableProxyType builtins.weakproxy builtins.weakcallableproxy {__name__}._Holding",
         why="pickle cannot send a weak reference",
         fix="store the object itself",
         edit=PICKLABLE,

@@ -8,7 +8,9 @@ from functools import cache
 from types import FrameType, ModuleType
 
 MAIN_NAMES = ("__main__", "__mp_main__")
+ATOMS = frozenset({str, int, float, bool, bytes, type(None)})  # they hold nothing, and never change
 
+_HEAP_TYPE = 1 << 9
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -69,6 +71,11 @@ def lineage(cls: type) -> tuple[type, ...]:
     return tuple(type.__dict__["__mro__"].__get__(cls))
 
 
+def is_heap_type(cls: type) -> bool:
+    """True of every class written in Python, and of few others."""
+    return bool(cls.__flags__ & _HEAP_TYPE)
+
+
 def definer(cls: type, name: str) -> type | None:
     """The class that gives `cls` this attribute. None of the user's code runs."""
     return next((base for base in lineage(cls) if name in base.__dict__), None)
@@ -89,7 +96,7 @@ def own_attributes(obj: object) -> dict:
 
 
 def frames(frame: FrameType | None) -> list[FrameType]:
-    """The stack from this frame outward. Without our own, as a frame that held itself would keep all alive."""
+    """The stack from this frame outward. Not our own: a frame that held itself would keep all alive."""
     stack = []
     while frame is not None:
         if not frame.f_code.co_filename.startswith(_OURS):

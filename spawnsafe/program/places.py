@@ -47,14 +47,16 @@ class Place(NamedTuple):
             return mask(f"{self.keyword}={ast.unparse(self.value)}")
         return mask(linecache.getline(self.filename, self.line).strip())
 
-    def fields(self) -> dict:
-        return {"location": self.location, "source": self.source}
-
     def function(self) -> ast.AST | None:
         around = [
             n for n in ast.walk(tree_of(self.filename)) if isinstance(n, FUNCTIONS) and encloses(n, self.line)
         ]
         return around[-1] if around else None
+
+
+def fields(place: Place | None) -> dict:
+    """What a finding says of its place."""
+    return {"location": place.location, "source": place.source} if place else {}
 
 
 class _Index:

@@ -8,6 +8,7 @@ import sys
 import threading
 import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any, Generic, TypeVar, overload
 
 from spawnsafe.kinds import table
@@ -44,14 +45,10 @@ class per_process(Generic[Value]):
             return self
         key = id(instance)
         try:
-            attributes, reference = (
-                vars(instance),
-                weakref.ref(instance, lambda _, pop=_builders.pop: pop(key, None)),
-            )  # type: ignore[misc]
+            attributes, reference = vars(instance), weakref.ref(instance, partial(_builders.pop, key))
         except TypeError:
-            raise TypeError(
-                f"@per_process needs '__dict__' and '__weakref__' in the __slots__ of {type(instance).__name__}"
-            ) from None
+            name = type(instance).__name__
+            raise TypeError(f"@per_process needs '__dict__' and '__weakref__' in {name}.__slots__") from None
         with _builders.setdefault(key, (reference, {}))[1].setdefault(self.name, threading.RLock()):
             if self.name not in attributes:
                 attributes[self.name] = self.func(instance)

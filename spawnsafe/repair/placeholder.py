@@ -11,9 +11,9 @@ from spawnsafe.report.errors import TransferError
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or".split()
 _USES = [
-    *"setattr delattr call iter next reversed contains len bool getitem setitem delitem enter exit aenter aexit"
-    " aiter anext await eq ne lt le gt ge neg pos abs invert int float complex index round trunc floor ceil str"
-    " bytes format fspath buffer copy deepcopy reduce reduce_ex dir".split(),
+    *"setattr delattr call iter next reversed contains len bool getitem setitem delitem enter exit"
+    " aenter aexit aiter anext await eq ne lt le gt ge neg pos abs invert int float complex index round trunc"
+    " floor ceil str bytes format fspath buffer copy deepcopy reduce reduce_ex dir".split(),
     *(side + name for name in _OPERATORS for side in ("", "r", "i")),
 ]
 

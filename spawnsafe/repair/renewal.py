@@ -9,13 +9,12 @@ import sys
 import weakref
 from collections import OrderedDict, defaultdict, deque
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 from spawnsafe.kinds.judge import PRIVATE_MARK, Scope
 from spawnsafe.kinds.threads import LOCK_TYPES, renew
-from spawnsafe.program.ownership import frames
+from spawnsafe.program.ownership import ATOMS, frames
 
-_ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 _MAPPINGS = (dict, OrderedDict, defaultdict)
 _CONTAINERS = frozenset({list, tuple, deque, *_MAPPINGS})
 
@@ -24,7 +23,7 @@ class _Renewed:
     """Becomes a fresh lock when it is pickled or deep-copied."""
 
     # While a pickler remembers one, objects that share a lock get the same one, and so share the copy.
-    _live: weakref.WeakValueDictionary[int, _Renewed] = weakref.WeakValueDictionary()
+    _live: ClassVar[weakref.WeakValueDictionary[int, _Renewed]] = weakref.WeakValueDictionary()
 
     def __init__(self, lock: object) -> None:
         self.lock = lock
@@ -41,10 +40,11 @@ class _Renewed:
 def _holders(state: dict) -> set[int]:
     """The ids of the locks in nested containers, and of each container that leads to one."""
     parents: defaultdict[int, list[int]] = defaultdict(list)
-    pending, locks = [state], []
+    pending: list = [state]
+    locks: list = []
     for container in pending:
         values: Any = container.values() if type(container) in _MAPPINGS else container
-        if _ATOMS.issuperset(map(type, values)):
+        if ATOMS.issuperset(map(type, values)):
             continue
         for value in values:
             if type(value) in _CONTAINERS or type(value) in LOCK_TYPES:
@@ -100,7 +100,8 @@ def strip_locks(state: Mapping[str, Any]) -> dict[str, Any]:
 
     `state` is not changed, the class needs no `__setstate__`, and the pickle loads without spawnsafe.
     """
-    plain, originals, memo = dict(state), {}, {}
+    plain, originals = dict(state), {}
+    memo: dict[int, Any] = {}
 
     def fresh(lock: object) -> object:
         twin = copy.deepcopy(_Renewed.of(lock), memo)
@@ -161,7 +162,7 @@ def _shallow_copy(self: Any) -> Any:
 def inherited_method(cls: type, name: str) -> Any:
     """What the method would do if it were not about to be replaced on this class."""
     own = cls.__dict__.get(name)
-    return own or (lambda self, *args: getattr(super(cls, self), name)(*args))  # type: ignore[arg-type]
+    return own or (lambda self, *args: getattr(super(cls, self), name)(*args))
 
 
 def map_state(reduction: Any, change: Any) -> Any:

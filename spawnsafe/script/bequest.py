@@ -23,7 +23,7 @@ _TITLE = "a worker imports the program afresh, and does not inherit what the par
 _PASS_IT = "pass it to the worker as an argument, or set it in a pool's initializer"
 _REASONS = {
     ABSENT: "the worker's code reads it, but only the parent has run the line that defines it",
-    CHANGED: "the worker's code reads it, but has the value from import time, not the one that the parent gave it",
+    CHANGED: "the worker's code reads it, but has its value from import time, not the parent's",
     SHARED: "each worker makes its own when it imports the module, so nothing is shared with the parent",
 }
 
@@ -43,8 +43,10 @@ class Bequest:
         change = next((change for change in candidate.changes if not change.write.on_demand), None)
         change = change or next(iter(candidate.changes), None)
         self.place = (change.filename, change.write.line) if change and self.why != SHARED else None
-        digest = Digest(candidate.value) if self.why == CHANGED else None
-        self.digest, self.exact = (digest.value, digest.exact) if digest else (None, False)
+        self.digest, self.exact = 0, False
+        if self.why == CHANGED:
+            digest = Digest(candidate.value)
+            self.digest, self.exact = digest.value, digest.exact
         self.value = (candidate.value,) if with_value else None
 
     def _own_value(self) -> object:
@@ -96,7 +98,7 @@ class Bequest:
         if place is None and self.filename:
             place = places.before(self.filename, self.name, sys.maxsize)
         outcome = LEFT_BEHIND if self.value and _is_placeholder(self.value[0]) else CARRIED
-        where = place.fields() if place else {}
+        where = places.fields(place)
         return Finding(self.path, "global", self.type_name, _REASONS[self.why], _PASS_IT, outcome, **where)
 
 
@@ -117,7 +119,7 @@ def _holds_placeholder(value: Any) -> bool:
 
 
 def _merge(own: Any, value: Any) -> None:
-    """Default arguments, closures and other objects may hold the worker's own object, so it is updated too."""
+    """Defaults, closures and other objects may hold the worker's own object, so it is updated too."""
     tables = (
         [(own, value)]
         if isinstance(own, dict) and type(own).__module__ in ("builtins", "collections")

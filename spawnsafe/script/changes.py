@@ -11,6 +11,7 @@ from types import FunctionType, ModuleType
 from spawnsafe.kinds.by_value import is_code
 from spawnsafe.program.namespaces import canonical, functions_behind, globals_of
 from spawnsafe.program.ownership import (
+    ATOMS,
     class_attribute,
     class_module,
     frames,
@@ -22,7 +23,6 @@ from spawnsafe.program.ownership import (
 from spawnsafe.program.reimport import script_path, source_of, top_level
 from spawnsafe.program.syntax import words
 from spawnsafe.script import project
-from spawnsafe.script.reach import ATOMS
 from spawnsafe.script.writes import ANY, CALLS, MUTATORS, PASSES, REBINDS, Write, writes_of
 
 TYPE_CHECKING = False
@@ -105,7 +105,8 @@ def _root(module: str, name: str) -> tuple[Any, str | None]:
 def _follow(module: str, chain: tuple[str, ...]) -> tuple[Key | None, list[object]]:
     """The last name of a module or class on the chain, and the objects that the chain passes from there."""
     owner, first = _root(module, chain[0])
-    key, passed = None, []
+    key = None
+    passed: list[Any] = []
     for name in ([first] if first else []) + list(chain[1:]):
         if passed:
             if issubclass(type(passed[-1]), type):
@@ -192,10 +193,10 @@ def _runs_only_on_import(filename: str, function: ast.FunctionDef) -> bool:
 def find_changes(reads: dict[Key, object]) -> dict[Key, list[Change]]:
     by_value: dict[int, list[Key]] = {}
     by_name: dict[str, list[Key]] = {}
-    for key, value in reads.items():
-        by_name.setdefault(key[1], []).append(key)
+    for read, value in reads.items():
+        by_name.setdefault(read[1], []).append(read)
         if _is_mutable(value):
-            by_value.setdefault(id(value), []).append(key)
+            by_value.setdefault(id(value), []).append(read)
     found: dict[Key, list[Change]] = {}
     for module, filename in _candidates(reads):
         for write in writes_of(filename):

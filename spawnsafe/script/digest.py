@@ -9,15 +9,21 @@ from types import FunctionType, ModuleType
 from spawnsafe.kinds.by_value import closure_parts
 from spawnsafe.kinds.table import can_be_inert
 from spawnsafe.program.namespaces import canonical
-from spawnsafe.program.ownership import class_module, class_name, lineage, module_vars, own_attributes
-from spawnsafe.script.reach import ATOMS
+from spawnsafe.program.ownership import (
+    ATOMS,
+    class_module,
+    class_name,
+    is_heap_type,
+    lineage,
+    module_vars,
+    own_attributes,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 _MOST_OBJECTS, _MOST_BYTES, _DEEPEST = 20_000, 1 << 24, 30
-_HEAP_TYPE = 1 << 9
 
 
 class Digest:
@@ -76,16 +82,11 @@ class Digest:
             return self._reduced(value)
         if class_module(cls).startswith("numpy") or "torch._C" in map(class_module, lineage(cls)):
             return self._numbers(value)
-        self.exact &= all(base is object or base.__flags__ & _HEAP_TYPE for base in lineage(cls))
+        self.exact &= all(base is object or is_heap_type(base) for base in lineage(cls))
         self.exact &= bool(own_attributes(value))
-        held = (
-            dict(dict.items(value))
-            if issubclass(cls, dict)
-            else getattr(value, "name", None)
-            if cls.__module__ == "_io"
-            else None
-        )
-        return self._all([dict(own_attributes(value)), held])
+        items = dict(dict.items(value)) if issubclass(cls, dict) else None
+        path = getattr(value, "name", None) if cls.__module__ == "_io" else None
+        return self._all([dict(own_attributes(value)), items, path])
 
     def _reduced(self, value: Any) -> list:
         import copyreg

@@ -30,7 +30,7 @@ def inherit(parents: dict[str, str], *, repair: bool) -> None:
         if self is os.environ and name in stale and stale.pop(name) == self.get(name):
             from spawnsafe.script.notices import warn_of
 
-            reason = "the parent changed it after the fork server started, and workers get the server's environment"
+            reason = "the parent changed it after it started the fork server, whose environment workers get"
             advice = "set it before the first worker starts, or pass it as an argument"
             warn_of(f"os.environ[{name!r}]", "environment", "str", reason, advice, repair)
         return original(self, name)

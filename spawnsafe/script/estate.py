@@ -8,8 +8,9 @@ from collections.abc import Callable
 from types import FunctionType, GeneratorType, MethodType
 
 from spawnsafe.kinds.kind import Call
+from spawnsafe.program.ownership import ATOMS
 from spawnsafe.script import project
-from spawnsafe.script.reach import ATOMS, Reach, search_data
+from spawnsafe.script.reach import Reach, search_data
 from spawnsafe.script.survey import SHARED, Candidate, survey
 from spawnsafe.system import settings
 from spawnsafe.system.anonymous import AnonymousFile
@@ -30,7 +31,7 @@ class Estate:
     def __init__(self) -> None:
         self._token = os.urandom(8)
         self._file = AnonymousFile() if settings.fix else None  # so that a large global is sent once
-        self._then: dict[Key, object] = {}
+        self._then: dict[Key, tuple[Any, Any]] = {}
         self._shared: list[Candidate] = []
         self._parts: dict[Key, tuple | None] = {}
         self._calls: dict[tuple, Call | None] = {}
@@ -61,7 +62,7 @@ class Estate:
 
     def _as_it_was(self, candidate: Candidate) -> Candidate:
         if candidate.key in self._then:
-            value, copy = self._then[candidate.key]  # type: ignore[misc]
+            value, copy = self._then[candidate.key]
             unchanged = copy is value or (
                 len(copy) == len(value) and list(map(id, _items(copy))) == list(map(id, _items(value)))
             )

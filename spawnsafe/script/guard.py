@@ -132,7 +132,7 @@ def explain(error: BaseException) -> Report | None:
 
 
 def _report(title: str, place: tuple[str, int], *, fixable: bool, repaired: bool) -> Report:
-    from spawnsafe.program.places import Place
+    from spawnsafe.program.places import Place, fields
     from spawnsafe.report.model import Finding, Report
     from spawnsafe.report.outcomes import CARRIED, REFUSED
 
@@ -143,6 +143,6 @@ def _report(title: str, place: tuple[str, int], *, fixable: bool, repaired: bool
         reason="each worker imports the script afresh, and would start workers of its own from this line",
         advice='if __name__ == "__main__":\n    # this line, and those that depend on it',
         outcome=CARRIED if fixable else REFUSED,
-        **Place(*place).fields(),
+        **fields(Place(*place)),
     )
     return Report(title, [finding], repaired)

@@ -116,7 +116,7 @@ def _warn_at_first_record(signatures: dict[str, tuple], stale: dict[str, tuple],
 def _warn(repaired: bool) -> None:
     from spawnsafe.script.notices import warn_of
 
-    reason = "the parent configured logging after import, and a worker starts with the levels and handlers from import time"
+    reason = "the parent configured logging after import, and a worker starts without those settings"
     warn_of(
         "logging",
         "logging",

@@ -15,7 +15,7 @@ _spared: list[_Spared] = []
 
 
 class Watch:
-    """Stands in for `open` while a worker imports the script. An object, so that no class binds it as a method."""
+    """Stands in for `open` while a worker imports the script. Unlike a function, no class binds it."""
 
     def __init__(self, origin: int, *, repair: bool) -> None:
         self._origin, self._repair, self._open, self._active = origin, repair, builtins.open, False
@@ -50,12 +50,11 @@ class Watch:
         options = dict(zip(("buffering", "encoding", "errors", "newline"), args, strict=False)) | kwargs
         if "b" in mode:
             return _spared[-1]
-        return io.TextIOWrapper(
-            _spared[-1], *map(options.get, ("encoding", "errors", "newline")), write_through=True
-        )
+        text = {name: options.get(name) for name in ("encoding", "errors", "newline")}
+        return io.TextIOWrapper(_spared[-1], **text, write_through=True)  # type: ignore[arg-type]
 
     def _would_destroy(self, file: Any) -> bool:
-        """Whether the user's own module is being imported, and this run of the program has written the file."""
+        """Whether a module of the user's is being imported, and this run has written the file."""
         if isinstance(file, int) or not os.path.isfile(file):
             return False
         from spawnsafe.program.ownership import frames, is_users_file

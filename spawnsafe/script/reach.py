@@ -14,7 +14,14 @@ from spawnsafe.kinds.by_value import closure_parts
 from spawnsafe.kinds.processes import is_primitive
 from spawnsafe.program.bytecode import usage_of
 from spawnsafe.program.namespaces import canonical, functions_behind, globals_of, home_of
-from spawnsafe.program.ownership import is_users_class, is_users_module, lineage, module_vars, own_attributes
+from spawnsafe.program.ownership import (
+    ATOMS,
+    is_users_class,
+    is_users_module,
+    lineage,
+    module_vars,
+    own_attributes,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +30,6 @@ if TYPE_CHECKING:
 
     Key = tuple[Any, str]  # a module's name or a class, and a name in it
 
-ATOMS = frozenset({str, int, float, bool, bytes, type(None)})
 _MOST_ITEMS, _MOST_LOOKS = 256, 4096  # data is searched for code only near its surface
 
 
@@ -64,7 +70,7 @@ def search_data(value: object) -> tuple[list[object], bool]:
 
 
 class Reach:
-    """With `every_method`, a class that is reached counts whole. Without, only methods that some code names."""
+    """With `every_method`, a class that is reached counts whole; without, the methods that code names."""
 
     def __init__(self, code: Iterable[object], *, every_method: bool) -> None:
         self.reads: dict[Key, object] = {}
@@ -161,4 +167,4 @@ class Reach:
 
 def _project_name(module: object) -> str | None:
     name = module_vars(module).get("__name__")
-    return canonical(name) if name in sys.modules and is_users_module(name) else None  # type: ignore[arg-type]
+    return canonical(name) if name in sys.modules and is_users_module(name) else None

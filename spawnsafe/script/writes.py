@@ -168,7 +168,7 @@ def _writes_of_function(function: ast.FunctionDef, outer: dict, owner: str | Non
             tested = _tested_words(function) if tested is None else tested
             write.on_demand |= write.chain[-1] in tested
     nested = (_writes_of_function(inner, roots, None) for inner, _ in _definitions(function.body))
-    first_line = min(node.lineno for node in (function, *function.decorator_list))
+    first_line = min([function.lineno, *(node.lineno for node in function.decorator_list)])
     for write in [*own, *(write for writes in nested for write in writes)]:
         write.function, write.first_lines = function, (*write.first_lines, first_line)
         yield write

@@ -1,0 +1,137 @@
+"""Measures that run a program of their own."""
+
+import functools
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from timing import race
+
+PROGRAMS = Path(__file__).parent / "programs"
+RUN = ["-m", "spawnsafe", "run"]
+CACHING = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+
+
+def python(*arguments, cwd=PROGRAMS):
+    command = [sys.executable, "-W", "ignore", *map(str, arguments)]
+    return subprocess.run(command, cwd=cwd, env=CACHING, check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def command(*arguments, **options):
+    return functools.partial(python, *arguments, **options)
+
+
+def self_timed(*arguments, **options):
+    return lambda: float(python(*arguments, **options))
+
+
+def starting_up():
+    timed = "import time; t = time.perf_counter(); import multiprocessing; {}print(time.perf_counter() - t)"
+    ours, plain = timed.format("import spawnsafe; spawnsafe.install(); "), timed.format("")
+    yield (
+        "Import and `install()`",
+        race(
+            {"spawnsafe": self_timed("-c", ours), "`import multiprocessing` alone": self_timed("-c", plain)},
+            25,
+        ),
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "test_many.py").write_text(
+            "import multiprocessing, pytest\n@pytest.mark.parametrize('n', range(200))\ndef test(n): pass"
+        )
+        script, suite = ["test_many.py"], ["-m", "pytest", "-q"]
+        yield (
+            "`run`, a script that imports pytest",
+            race({"spawnsafe": command(*RUN, *script, cwd=folder), "`python`": command(*script, cwd=folder)}),
+        )
+        yield (
+            "`pytest --spawnsafe`, 200 tests",
+            race(
+                {
+                    "spawnsafe": command(*suite, "--spawnsafe", cwd=folder),
+                    "`pytest`": command(*suite, cwd=folder),
+                },
+                5,
+            ),
+        )
+
+
+def write_project(folder, modules):
+    """Each module has constants, a class and ten functions, all of which the worker's code can reach."""
+    for number in range(modules):
+        functions = "".join(f"def f{n}(x):\n    return TABLE.get(x, LIMIT) + {n}\n" for n in range(10))
+        step = " + ".join(f"f{n}(x)" for n in range(10))
+        Path(folder, f"part{number}.py").write_text(
+            f"LIMIT = 3\nTABLE = {{1: 2}}\n{functions}"
+            f"class Step:\n    scale = 2\n    def apply(self, x):\n        return self.scale * ({step})\n"
+        )
+    imports = "".join(f"import part{number}\n" for number in range(modules))
+    steps = ", ".join(f"part{number}.Step()" for number in range(modules))
+    Path(folder, "project.py").write_text(
+        f"{imports}def work():\n    return [step.apply(1) for step in [{steps}]]\n"
+    )
+    Path(folder, "starts.py").write_text((PROGRAMS / "starts.py").read_text())
+
+
+def workers():
+    for modules in (0, 200):
+        with tempfile.TemporaryDirectory() as folder:
+            write_project(folder, modules)
+            for which in ("later", "first"):
+                program = "starts.py", which
+                contestants = {
+                    "spawnsafe": self_timed(*RUN, *program, cwd=folder),
+                    "plain spawn": self_timed(*program, cwd=folder),
+                }
+                what = f"a project of {modules} modules" if modules else "a small script"
+                yield (
+                    f"Start and join {'the' if which == 'first' else 'a'} {which} worker, {what}",
+                    race(contestants, 7),
+                )
+
+
+def loader():
+    for megabytes in (16, 512):
+        runs = {
+            "spawnsafe": [*RUN, "--fast", "loader.py", "spawn"],
+            "spawn": ["loader.py", "spawn"],
+            "preloaded fork server": ["loader.py", "preloaded"],
+            "fork": ["loader.py", "fork"],
+        }
+        results = {name: json.loads(python(*words, "array", megabytes)) for name, words in runs.items()}
+        assert len({result["total"] for result in results.values()}) == 1
+        what = f"DataLoader, {megabytes} MB array"
+        yield f"{what}: first epoch", {name: result["seconds"][0] for name, result in results.items()}
+        yield f"{what}: later epochs", {name: min(result["seconds"][1:]) for name, result in results.items()}
+        yield f"{what}: worker memory", {name: result["megabytes"] for name, result in results.items()}, "MB"
+
+
+def untuned():
+    def three_ways(program, *words):
+        return {
+            "spawnsafe": [*RUN, "--fast", program, "spawn", *words],
+            "spawn": [program, "spawn", *words],
+            "fork": [program, "fork", *words],
+        }
+
+    for what, words in (
+        ("a million small records", ("records", 1_000_000)),
+        ("256 MB of tensors", ("tensors", 256)),
+    ):
+        results = {name: json.loads(python(*run)) for name, run in three_ways("loader.py", *words).items()}
+        yield (
+            f"DataLoader, {what}: later epochs",
+            {name: min(result["seconds"][1:]) for name, result in results.items()},
+        )
+    for what, word in (
+        ("Pool of 4, 256 MB initializer argument", "pool"),
+        ("One empty Process", "one"),
+        ("Ten empty Processes", "ten"),
+    ):
+        yield (
+            what,
+            race({name: self_timed(*run) for name, run in three_ways("plain_workers.py", word).items()}, 5),
+        )
