@@ -68,7 +68,10 @@ def messages():
                 f"{route}, {name}",
                 with_and_without(functools.partial(send, small, 2000), rounds=25, per=2000),
             )
-    yield "Pool.map, one item a task", with_and_without(lambda: through_pool(range(3000)), per=3000)
+    yield (
+        "Pool.map, one item a task",
+        with_and_without(lambda: through_pool(range(10_000)), rounds=15, per=10_000),
+    )
     yield (
         "Pipe, a dict, fix mode",
         with_and_without(lambda: through_pipe({"id": 1}, 2000), FIX, rounds=25, per=2000),

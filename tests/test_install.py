@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 SNAPSHOT = """
@@ -126,11 +128,10 @@ def test_the_error_is_the_original_with_one_report(run):
     """).stopped(
         "TypeError: cannot pickle '_thread.lock' object\n\nspawnsafe: a worker cannot start under 'spawn'"
     )
-    assert (
-        outcome.err.count("Traceback") == 1
-        and "when serializing" not in outcome.err
-        and "hooks" not in outcome.err
-    )
+    assert outcome.err.count("Traceback") == 1 and "when serializing" not in outcome.err
+    assert outcome.err.count("hooks") == (
+        sys.version_info < (3, 11)
+    )  # there a bare `raise` restores its frame
 
 
 def test_a_getstate_that_works_only_once_is_not_blamed(run):

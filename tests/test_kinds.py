@@ -1,7 +1,9 @@
 """Each culprit of the catalogue: what `check` predicts is what a real worker gets."""
 
 import multiprocessing
+import multiprocessing.managers  # which teaches pickle to send dict views, as lists
 import re
+from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
 import catalogue
@@ -31,7 +33,8 @@ def start(name, box):
 
 
 @every_culprit
-def test_check_names_the_kind_and_the_outcome(name, tmp_path):
+def test_check_names_the_kind_and_the_outcome(name, tmp_path, monkeypatch):
+    monkeypatch.delitem(ForkingPickler._extra_reducers, type({}.items()))
     report = spawnsafe.check(Box(CULPRITS[name].make(tmp_path)))
     first = report.findings[0]
     assert (first.kind, first.outcome) == (CULPRITS[name].kind, CULPRITS[name].outcome), report

@@ -90,7 +90,7 @@ OURS = """
             "joblib.Parallel(2)([joblib.delayed(lambda: 1)()])[0]",
             marks=pytest.mark.needs("joblib"),
         ),
-        pytest.param("dill", "dill.loads(dill.dumps(lambda: 1))()", marks=pytest.mark.needs("dill")),
+        pytest.param("dill", "int(dill.copy(threading.Lock()).acquire())", marks=pytest.mark.needs("dill")),
         pytest.param(
             "multiprocess",
             "multiprocess.Pool(1).__enter__().apply(lambda: 1)",

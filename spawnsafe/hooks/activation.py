@@ -38,7 +38,7 @@ def configure(values: dict[str, object]) -> None:
             _channels = Patches()
             _channels.on_import("multiprocessing.reduction", messages.patch_loads)
             _channels.on_import("multiprocessing.context", start.patch_contexts)
-            _channels.on_import("multiprocessing.forkserver", start.patch_fork_server)
+            _channels.on_import("multiprocessing.util", start.patch_exec)
             _channels.on_import("multiprocessing.queues", _lazily("queues"))
             _channels.on_import("multiprocessing.pool", _lazily("pools"))
             _channels.on_import("concurrent.futures.process", _lazily("executors"))

@@ -64,7 +64,9 @@ class LoadFailure:
         return self.error
 
     def courier(self) -> LoadFailed:
-        courier = LoadFailed("the task could not be loaded")
+        # A pool replaces the error's cause with the text of this exception.
+        text = f"\n\n{self.report}" if self.report and publish.needs_cause(self.error) else ""
+        courier = LoadFailed(f"the task could not be loaded{text}")
         courier.contents, courier.__cause__ = (portable(self.error), self.report, self.missing), self.error
         return courier
 

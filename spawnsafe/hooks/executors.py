@@ -17,13 +17,11 @@ if TYPE_CHECKING:
 _on_the_way: weakref.WeakKeyDictionary[Any, tuple[dict, Any]] = weakref.WeakKeyDictionary()
 
 
-def _encode(item: Any) -> Any:
+def _encode(item: Any) -> bytes:
     from spawnsafe.hooks import tasks
 
     attributes, site = _on_the_way.pop(item, ({}, None))
-    return tasks.encode_task(
-        item, functools.partial(routes.of_executor_task, site=site), attributes
-    ).getbuffer()
+    return tasks.TaskEncoder(attributes).encode(item, functools.partial(routes.of_executor_task, site=site))
 
 
 def patch(process: Any, patches: Patches) -> None:
@@ -44,12 +42,12 @@ def patch(process: Any, patches: Patches) -> None:
             _on_the_way[item] = vars(self), getattr(work, "_spawnsafe_site", None)
         super(process._SafeQueue, self).put(item, block, timeout)
 
-    def fail_task(failure: Any) -> Any:
+    def fail_task(failure: Any, data: bytes) -> Any:
         from spawnsafe.hooks.arrival import throw
 
         return call_item(failure.root.work_id, throw, (failure.courier(),), {})
 
-    def fail_result(failure: Any) -> Any:
+    def fail_result(failure: Any, data: bytes) -> Any:
         item = result_item(failure.root.work_id, exception=failure.annotate())
         if "exit_pid" in vars(failure.root):
             item.exit_pid = failure.root.exit_pid

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pickle
+from contextlib import contextmanager
 from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
 
@@ -15,6 +17,7 @@ from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
     from spawnsafe.script.estate import Estate
@@ -57,32 +60,49 @@ def _add_absent(transfer: Transfer, buffer: BytesIO) -> None:
 
 def add_to_start(transfer: Transfer, buffer: BytesIO, estate: Estate | None) -> None:
     assert transfer.repair
-    if table.registered:
-        _append_copies(
-            transfer, buffer, Call(table.adopt, table.registered), [("reducers", table.registered)]
-        )
-    if not settings.installed:
-        _add_absent(transfer, buffer)
+    if reducers := table.registered:
+        _append_copies(transfer, buffer, Call(table.adopt, reducers), [("reducers", reducers)])
+    code = transfer.repair.code + _carried_code(transfer.repair)
+    if settings.fix:
+        _add_state(transfer, buffer, code, estate)
         return
-    from spawnsafe.script import logs
-    from spawnsafe.script.survey import survey
+    _add_absent(transfer, buffer)
+    if settings.installed:
+        add_comparisons(transfer, buffer, code, estate)
 
+
+def add_comparisons(transfer: Transfer, buffer: BytesIO, code: list[Any], estate: Estate | None) -> None:
+    """Explain mode's share, which sends no value and so no descriptor."""
+    with _harmless(buffer):
+        _add_state(transfer, buffer, code, estate)
+
+
+@contextmanager
+def _harmless(buffer: BytesIO) -> Iterator[None]:
+    """Outside fix mode an addition only serves a warning, so the payload goes without one that fails."""
+    end = buffer.tell() - 1
     try:
-        candidates, reach = survey(transfer.repair.code + _carried_code(transfer.repair))
+        yield
     except Exception as fault:
         if settings.fix:
             raise
+        buffer.seek(end)
+        buffer.write(pickle.STOP)
+        buffer.truncate()
         confess(fault)
-        return
+
+
+def _add_state(transfer: Transfer, buffer: BytesIO, code: list[Any], estate: Estate | None) -> None:
+    from spawnsafe.script import logs
+    from spawnsafe.script.survey import survey
+
+    candidates, reach = survey(code)
     if estate:
         candidates, opening = estate.at_start(candidates, reach)
         transfer.append(buffer, [opening])
     if reach.names.isdisjoint(logs.CONFIGURING) and (logging := logs.describe(with_handlers=settings.fix)):
-        _append_copies(
-            transfer, buffer, Call(logs.inherit, *logging), [("logging", logging[-1])] if settings.fix else []
-        )
-    if settings.has_decorated and not settings.fix:
-        _add_absent(transfer, buffer)
+        handlers = [("logging", logging[-1])] if settings.fix else []
+        _append_copies(transfer, buffer, Call(logs.inherit, *logging), handlers)
     _bequeath(transfer, buffer, candidates, values=settings.fix)
 
 
@@ -95,15 +115,9 @@ def add_to_message(transfer: Transfer, buffer: BytesIO, estate: Estate | None) -
 
 
 def add_to_task(transfer: Transfer, buffer: BytesIO, estate: Estate, code: list[Any]) -> None:
-    try:
-        call = estate.for_task(code, _pack)
-    except Exception as fault:
-        if settings.fix:
-            raise
-        confess(fault)
-        return
-    if call:
-        transfer.append(buffer, [call])
+    with _harmless(buffer):
+        if call := estate.for_task(code, _pack):
+            transfer.append(buffer, [call])
 
 
 def _pack(candidates: list[Candidate]) -> bytes:

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import os
 import sys
+from _thread import get_ident
 from contextlib import suppress
+from functools import partial
 from io import BytesIO
 from multiprocessing import process as processes
 from multiprocessing.reduction import ForkingPickler
 
-from spawnsafe.hooks import inheritance, routes
+from spawnsafe.hooks import inheritance, routes, start
 from spawnsafe.hooks.messages import plain_dump
 from spawnsafe.hooks.seats import SEAT
 from spawnsafe.hooks.transfer import Transfer
+from spawnsafe.kinds import table
 from spawnsafe.kinds.kind import Call
 from spawnsafe.kinds.processes import must_outlive_start
 from spawnsafe.program import reimport
@@ -113,7 +116,14 @@ def _write_process(popen: Any, process: Any, pickler: Any, buffer: BytesIO, prot
     try:
         repair = transfer.dump()
         transfer.append(buffer, transfer.afterwards(repair))
-        inheritance.add_to_start(transfer, buffer, _estate(process))
+        if settings.fix or settings.has_decorated or table.registered:
+            inheritance.add_to_start(transfer, buffer, _estate(process))
+        else:
+            compare = partial(inheritance.add_comparisons, transfer, buffer, repair.code, _estate(process))
+            if type(popen).__module__.endswith("popen_spawn_posix") and not settings.fast:
+                start.meanwhile[get_ident()] = compare  # the buffer is written only once the child exists
+            else:
+                compare()
         # Collected before the worker has opened them, semaphores vanish and shared blocks are reused.
         popen._spawnsafe_kept = [obj for obj in transfer.seen if must_outlive_start(obj)]
     finally:

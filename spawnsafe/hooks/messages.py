@@ -5,6 +5,7 @@ The class is patched in place, because queues, connections and torch bind it at 
 
 from __future__ import annotations
 
+import copyreg
 import pickle
 from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
@@ -20,35 +21,69 @@ if TYPE_CHECKING:
     from spawnsafe.hooks.routes import Route
 
     Describe = Callable[[Any], Route]
+    Recover = Callable[[Any, bytes], Any]  # given the failure and the message
 
 plain_dump = pickle.Pickler.dump
-_LARGE = 1 << 16
+_SMALL, _LARGE = 1 << 12, 1 << 16
 _FRAMED = (b"\x80\x04", b"\x80\x05")  # these protocols name every global with the opcode 0x93
 
 # Messages of these types are sent by the module that makes them. Of these classes, that module
 # says what arrives in place of one that would not load.
-encoders: dict[type, Callable[[Any], Any]] = {}
-recoveries: dict[str, Callable[[Any], Any]] = {}
+encoders: dict[type, Callable[[Any], bytes]] = {}
+recoveries: dict[str, Recover] = {}
+
+_COPYREG, _REDUCERS = copyreg.dispatch_table, getattr(ForkingPickler, "_extra_reducers", {})
+_idle: list[Encoder] = []
 
 
 def is_stock(function: Any) -> bool:
     return getattr(function, "__module__", None) in ("multiprocessing.reduction", "_pickle", None)
 
 
+class Encoder:
+    """A pickler that is kept between small messages, as making one costs more than they do."""
+
+    def __init__(self, protocol: int | None = None) -> None:
+        self._made_with = dict(_COPYREG), dict(_REDUCERS), ForkingPickler.__init__
+        self._reusable = protocol is None
+        self.buffer = BytesIO()
+        self.pickler: Any = ForkingPickler(self.buffer, protocol)
+
+    @staticmethod
+    def borrow() -> Encoder:
+        try:
+            encoder = _idle.pop()
+        except IndexError:
+            return Encoder()
+        return encoder if encoder._made_with == (_COPYREG, _REDUCERS, ForkingPickler.__init__) else Encoder()
+
+    def give_back(self, tag: bytes) -> bytes:
+        """Returns what was written, and the tag. After a failure the encoder is dropped instead."""
+        buffer = self.buffer
+        if tag:
+            buffer.write(tag)
+        data = buffer.getvalue()
+        if len(data) < _SMALL and self._reusable:
+            self.pickler.clear_memo()
+            buffer.seek(0)
+            buffer.truncate()
+            _idle.append(self)
+        return data
+
+
 def encode(
-    obj: Any, protocol: int | None = None, describe: Describe | None = None, cls: Any = ForkingPickler
-) -> BytesIO:
-    buffer = BytesIO()
-    pickler = cls(buffer, protocol)
+    obj: Any, describe: Describe | None = None, tag: bytes = b"", protocol: int | None = None
+) -> bytes:
+    encoder = Encoder.borrow() if protocol is None else Encoder(protocol)
     if (settings.fix or settings.has_decorated) and _transfer():
-        _transfer().Transfer(pickler, obj, protocol, describe).send_message(buffer)
-        return buffer
-    try:
-        plain_dump(pickler, obj)
-    except Exception as error:
-        explain(error, pickler, obj, protocol, describe)
-        raise
-    return buffer
+        _transfer().Transfer(encoder.pickler, obj, protocol, describe).send_message(encoder.buffer)
+    else:
+        try:
+            plain_dump(encoder.pickler, obj)
+        except Exception as error:
+            explain(error, encoder.pickler, obj, protocol, describe)
+            raise
+    return encoder.give_back(tag)
 
 
 def explain(
@@ -79,11 +114,11 @@ def is_our_dump(cls: Any) -> bool:
 
 def _dumps(cls: Any, obj: Any, protocol: int | None = None) -> Any:
     if type(obj) in encoders:
-        return encoders[type(obj)](obj)
+        return memoryview(encoders[type(obj)](obj))
     if cls is not ForkingPickler:  # it may have a `dump` of its own
         cls(buffer := BytesIO(), protocol).dump(obj)
         return buffer.getbuffer()
-    return encode(obj, protocol).getbuffer()
+    return memoryview(encode(obj, None, b"", protocol))
 
 
 def _dump(self: Any, obj: Any) -> None:
@@ -124,14 +159,14 @@ class View:
         return line
 
 
-def decode(data: Any, recover: Callable[[Any], Any] | None = None, describe: Describe | None = None) -> Any:
+def decode(data: Any, recover: Recover | None = None, describe: Describe | None = None) -> Any:
     """Uses an unpickler, as only its memo can tell how far a failed load got."""
     if len(data) < _LARGE:
-        data = bytes(data)
-        if data.startswith(_FRAMED) and 0x93 not in data:
+        data = data if type(data) is bytes else bytes(data)
+        if 0x93 not in data and data[:2] in _FRAMED:
             return pickle.loads(data)  # it names no class or function, so no code will run
         unpickler = pickle.Unpickler(BytesIO(data))
-    elif not bytes(data[:2]).startswith(_FRAMED):  # no frames, so every opcode would be a call to `read`
+    elif bytes(data[:2]) not in _FRAMED:  # no frames, so every opcode would be a call to `read`
         unpickler = pickle.Unpickler(BytesIO(data))
     else:
         unpickler = pickle.Unpickler(View(data))
@@ -142,7 +177,7 @@ def decode(data: Any, recover: Callable[[Any], Any] | None = None, describe: Des
 
         failure = LoadFailure(error, unpickler, BytesIO(data), describe)
         if recover := recover or recoveries.get(failure.root_name):
-            return recover(failure)
+            return recover(failure, data)
         failure.annotate()
         raise
 
@@ -152,7 +187,7 @@ def _loads(data: Any, /, **options: Any) -> Any:
 
 
 def patch(reduction: Any, patches: Patches) -> None:
-    require(ForkingPickler, "dumps dump")
+    require(ForkingPickler, "dumps dump _extra_reducers")
     if is_stock(ForkingPickler.dumps) and "dump" not in vars(ForkingPickler):
         patches.set(ForkingPickler, "dumps", classmethod(_dumps))
         patches.set(ForkingPickler, "dump", _dump)

@@ -27,13 +27,13 @@ if TYPE_CHECKING:
 # Follows the pickle of each task and result, so that even one which cannot be loaded has a name.
 TAG = struct.Struct("qq")
 NO_JOB = -1
-_CHUNK_RUNNERS = (id(pool.mapstar), id(pool.starmapstar))  # type: ignore[attr-defined]
+CHUNK_RUNNERS = (id(pool.mapstar), id(pool.starmapstar))  # type: ignore[attr-defined]
 
 
 class _Queues:
     def __init__(self, inqueue: Any, outqueue: Any, seat: Seat) -> None:
         self._writer, self._reader = inqueue._writer, outqueue._reader  # the ends that the loop closes
-        self._receive, self._send = inqueue._reader.recv_bytes, outqueue._writer.send_bytes
+        self._receive, self._send = inqueue._reader._recv_bytes, outqueue._writer._send_bytes
         self._read_lock, self._write_lock = inqueue._rlock, outqueue._wlock
         self._cells = seat.cells
         self._chunked = False
@@ -44,7 +44,7 @@ class _Queues:
         self._read_lock.acquire()
         try:
             cells[STATE] = LISTENING
-            data = self._receive()
+            data = self._receive().getvalue()
             cells[STATE] = TAKING
             cells[JOB], cells[INDEX] = TAG.unpack_from(data, -TAG.size)
             cells[RECEIVED] += 1
@@ -55,26 +55,26 @@ class _Queues:
             self._read_lock.release()
         cells[STATE] = IDLE if cells[JOB] == NO_JOB else RUNNING
         task = messages.decode(data, self._fail_task, _task_route)
-        self._chunked = task is not None and id(task[2]) in _CHUNK_RUNNERS
+        self._chunked = task is not None and id(task[2]) in CHUNK_RUNNERS
         return task
 
-    def _fail_task(self, failure: Any) -> tuple:
+    def _fail_task(self, failure: Any, data: bytes) -> tuple:
         from spawnsafe.hooks.arrival import throw
 
         return self._cells[JOB], self._cells[INDEX], throw, (failure.courier(),), {}
 
     def put(self, result: tuple) -> None:
+        tag = TAG.pack(result[0], result[1])
         try:
-            buffer = messages.encode(result, None, self._result_route)
+            data = messages.encode(result, self._result_route, tag)
         except Exception as error:
-            buffer = messages.encode((*result[:2], (False, _encoding_error(error, result[2]))))
-        buffer.write(TAG.pack(result[0], result[1]))
+            data = messages.encode((*result[:2], (False, _encoding_error(error, result[2]))), None, tag)
         lock, cells = self._write_lock, self._cells
         if lock:  # Windows writes whole messages
             lock.acquire()
         try:
             cells[STATE] = ANSWERING
-            self._send(buffer.getbuffer())
+            self._send(data)
         finally:
             if lock:
                 lock.release()

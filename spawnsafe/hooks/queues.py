@@ -48,9 +48,9 @@ class Parcel(tuple):
         )
 
 
-def _encode(parcel: Parcel) -> Any:
+def _encode(parcel: Parcel) -> bytes:
     try:
-        return messages.encode(parcel[0], None, parcel.route).getbuffer()
+        return messages.encode(parcel[0], parcel.route)
     except Exception as error:
         from spawnsafe.hooks.arrival import portable, text_of
         from spawnsafe.kinds.kind import Call

@@ -25,6 +25,10 @@ class Route:
         self.method: str | None = None  # the start method, if this is a worker's start
         self.direct = {id(obj) for _, obj in roots}
 
+    @property
+    def contents(self) -> str:
+        return f"what {self.subject} starts with" if self.method else self.subject
+
     def title(self, verb: str = "sent") -> str:
         if self.method:
             return f"{self.subject} cannot start under '{self.method}'"

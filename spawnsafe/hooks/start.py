@@ -13,10 +13,13 @@ from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 # By thread: the boot code and descriptors for the template that it is about to start.
 next_server: dict[int, tuple[str, list[int]]] = {}
+# By thread: what is left to do for the worker that it is starting, while the interpreter comes up.
+meanwhile: dict[int, Callable[[], None]] = {}
 
 
 def patch_dump(reduction: Any, patches: Patches) -> None:
@@ -58,6 +61,7 @@ def patch_process(process: Any, patches: Patches) -> None:
             raise
         finally:
             internals.release_held()
+            meanwhile.pop(get_ident(), None)
 
     patches.set(process.BaseProcess, "start", start)
 
@@ -79,29 +83,24 @@ def _popen(original: Any, method: str, process: Any) -> Any:
     return popen(process, method, original)
 
 
-def patch_fork_server(forkserver: Any, patches: Patches) -> None:
-    """From 3.14 the server imports the script, before any worker could bring spawnsafe along."""
-    require(forkserver, "util ForkServer")
-    require(forkserver.util, "spawnv_passfds")
-    original = forkserver.util.spawnv_passfds
+def patch_exec(util: Any, patches: Patches) -> None:
+    """From 3.14 the fork server imports the script, before any worker could bring spawnsafe along."""
+    require(util, "spawnv_passfds")
+    original = util.spawnv_passfds
 
     def spawnv_passfds(path: Any, args: Any, passfds: Any) -> int:
-        at = next(
-            (
-                at
-                for at, arg in enumerate(args)
-                if "multiprocessing.forkserver import main" in os.fsdecode(arg)
-            ),
-            None,
-        )
-        if at is not None and settings.installed:
+        servers = [at for at, arg in enumerate(args) if "forkserver import main" in os.fsdecode(arg)]
+        if servers and settings.installed:
             from spawnsafe.hooks.launch import fork_server_command
 
-            boot, fds = next_server.get(get_ident()) or (fork_server_command(), [])
+            at, (boot, fds) = servers[0], next_server.get(get_ident()) or (fork_server_command(), [])
             args, passfds = [*args[:at], f"{boot}; {args[at]}", *args[at + 1 :]], [*passfds, *fds]
-        return original(path, args, passfds)
+        pid: int = original(path, args, passfds)
+        if finish := meanwhile.pop(get_ident(), None):
+            finish()
+        return pid
 
-    patches.set(forkserver.util, "spawnv_passfds", spawnv_passfds)
+    patches.set(util, "spawnv_passfds", spawnv_passfds)
 
 
 def patch_threads(threading: Any, patches: Patches) -> None:

@@ -15,9 +15,9 @@ from functools import partial
 from multiprocessing import pool as pools
 
 from spawnsafe.hooks import messages, routes, seats
-from spawnsafe.hooks.pool_worker import NO_JOB, TAG, work
+from spawnsafe.hooks.pool_worker import CHUNK_RUNNERS, NO_JOB, TAG, work
 from spawnsafe.hooks.seats import HOPELESS, INDEX, JOB, RECEIVED, SEAT, SEAT_SIZE, STATE, Seat
-from spawnsafe.hooks.tasks import encode_task
+from spawnsafe.hooks.tasks import TaskEncoder
 from spawnsafe.report.errors import TransferError
 from spawnsafe.system.anonymous import AnonymousFile
 
@@ -38,14 +38,16 @@ class Supervisor:
         # Nothing here may refer to the pool, which terminates when it is collected.
         self._workers, self._jobs, self._size = pool._pool, pool._cache, pool._processes
         self._task_queue, self._results = vars(pool._inqueue), pool._outqueue
-        self._send, self._receive = pool._inqueue._writer.send_bytes, pool._outqueue._reader.recv_bytes
+        self._send, self._receive = pool._inqueue._writer._send_bytes, pool._outqueue._reader._recv_bytes
+        self._encode = TaskEncoder(self._task_queue).encode
         self._initializer = routes.function_name(pool._initializer) if pool._initializer else None
         self._retries = pool._processes
         # For each task that was sent: its function, and whether it is a chunk of a `map`.
-        self._pending: dict[tuple[int, int], Any] = {}
+        self._pending: dict[Any, tuple[Any, bool]] = {}
         self._sent = self._taken_by_departed = 0
         self._stopped: Exception | None = None
-        self._stopping, self._unheard = threading.Lock(), False
+        self._stopping, self._waking = threading.Lock(), threading.Lock()
+        self._unheard = self._sending = self._terminating = self._results_held = False
         pool._quick_put, pool._quick_get = self.put, self.get
         pool.Process = partial(self._make_worker, pool.Process)
 
@@ -58,33 +60,37 @@ class Supervisor:
         return worker
 
     def put(self, task: Any) -> None:
-        if task is None:
-            key, buffer = (NO_JOB, 0), messages.encode(None)
-        elif self._stopped:
-            self._unheard = False
-            raise self._stopped
-        else:
-            key, buffer = task[:2], encode_task(task, self._route, self._task_queue)
-            function = task[2]
-            chunked = function is pools.mapstar or function is pools.starmapstar  # type: ignore[attr-defined]
-            self._pending[key] = task[3][0][0] if chunked else function, chunked
-        buffer.write(TAG.pack(*key))
-        self._sent += 1
+        self._sending = True
         try:
-            self._send(buffer.getbuffer())
-        except OSError:
-            if not self._stopped:
-                raise
-            if self._pending.pop(key, None):  # unless `_fail_everything` has failed it already
-                raise self._stopped from None
+            if self._terminating:
+                return  # nobody will read it, so it could block for ever
+            if task is None:
+                key, data = None, messages.encode(None, None, TAG.pack(NO_JOB, 0))
+            elif self._stopped:
+                self._unheard = False
+                raise self._stopped
+            else:
+                key = task[:2]
+                data = self._encode(task, self._route, TAG.pack(*key))
+                chunked = id(task[2]) in CHUNK_RUNNERS
+                self._pending[key] = task[3][0][0] if chunked else task[2], chunked
+            self._sent += 1
+            try:
+                self._send(data)
+            except OSError:
+                if not self._stopped:
+                    raise
+                if self._pending.pop(key, None):  # unless `_fail_everything` has failed it already
+                    raise self._stopped from None
+        finally:
+            self._sending = False
 
     def _route(self, task: tuple) -> routes.Route:
         return routes.of_pool_task(task, getattr(self._jobs.get(task[0]), "_spawnsafe_site", None))
 
     def get(self) -> Any:
         while True:
-            data = self._receive()
-            result = messages.decode(data, partial(self._fail_result, data), self._result_route)
+            result = messages.decode(self._receive().getvalue(), self._fail_result, self._result_route)
             if result is None:
                 return None
             if self._pending.pop(result[:2], None):
@@ -95,7 +101,7 @@ class Supervisor:
     def _result_route(self, result: tuple) -> routes.Route:
         return routes.of_outcome(result[2], chunked=self._pending.get(result[:2], (None, False))[1])
 
-    def _fail_result(self, data: bytes, failure: Any) -> tuple:
+    def _fail_result(self, failure: Any, data: bytes) -> tuple:
         return *TAG.unpack_from(data, -TAG.size), (False, failure.annotate()), True
 
     def _hurry(self, job: int) -> None:
@@ -178,14 +184,14 @@ class Supervisor:
 
     def _acquire(self, lock: Any, states: tuple) -> bool:
         """Gives up if the lock has died with a worker."""
-        while not self._stopped:
+        while not self._stopped and not self._results_held:
             taken = self._take(lock, states, alive=True)
             if taken or (taken is None and any(worker.exitcode for worker in list(self._workers))):
                 return bool(taken)
         return False
 
     def _put_result(self, message: object) -> None:
-        data, lock = messages.encode(message).getbuffer(), self._results._wlock
+        data, lock = messages.encode(message), self._results._wlock
         if self._stopped or (lock and not self._acquire(lock, _WRITING)):
             return  # the next dead worker that is examined fails this task with the rest
         try:
@@ -195,19 +201,14 @@ class Supervisor:
                 lock.release()
 
     def _wake_result_thread(self, sentinel: None) -> None:
-        """While the pool terminates, a worker may hold the lock for ever: dead, or with nobody reading."""
-        lock = self._results._wlock
-        if self._stopped:
-            return
-        if lock and not lock.acquire(timeout=1):
-            self._stop(_TERMINATED)
-            return
-        try:
-            if not self._results._reader.poll():  # anything else in the pipe wakes it too
+        """Keeps the lock, so that no worker is terminated halfway through a result that is being read."""
+        with self._waking:
+            lock = self._results._wlock
+            if not (self._stopped or self._results_held or not lock or lock.acquire(timeout=1)):
+                self._stop(_TERMINATED)  # its holder is dead, or writes with nobody reading
+            self._results_held = True
+            if not self._stopped and not self._results._reader.poll():  # any message wakes it
                 self._results._writer.send(sentinel)
-        finally:
-            if lock:
-                lock.release()
 
     def _stop(self, error: Exception) -> None:
         """With the workers gone, closing our own ends frees the threads that are blocked on either pipe."""
@@ -241,11 +242,11 @@ class Supervisor:
         if not self._acquire(self._task_queue["_rlock"], _READING):
             self._stop(_TERMINATED)
             dict.clear(self._jobs)  # the pool insists on it once its result thread has ended
-        reader = self._task_queue["_reader"]
-        while not self._stopped and task_handler.is_alive() and reader.poll():
-            with suppress(Exception):  # loading a task gives back the descriptors in it
-                pickle.loads(reader.recv_bytes())
-            time.sleep(0)
+        self._terminating, reader = True, self._task_queue["_reader"]
+        while not self._stopped and self._sending and threading.current_thread() is not task_handler:
+            if reader.poll(0.001):
+                with suppress(Exception):  # loading a task gives back the descriptors in it
+                    pickle.loads(reader.recv_bytes())
 
 
 def _obituary() -> Any:

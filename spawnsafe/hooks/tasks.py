@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from io import BytesIO
-from multiprocessing.reduction import ForkingPickler
 from types import FunctionType
 
 from spawnsafe.hooks import inheritance, messages
@@ -17,29 +15,35 @@ if TYPE_CHECKING:
 ESTATE = "_spawnsafe_estate"  # on the queue through which a pool's tasks go
 
 
-def encode_task(task: object, describe: messages.Describe, queue_attributes: dict) -> BytesIO:
-    estate = queue_attributes.get(ESTATE)
-    if estate is None:  # forked workers have inherited everything
-        return messages.encode(task, None, describe)
-    buffer = BytesIO()
-    pickler: Any = ForkingPickler(buffer)
-    if settings.fix or settings.has_decorated or hasattr(pickler, "reducer_override"):
-        Transfer(pickler, task, None, describe).send_message(buffer, estate)
-        return buffer
-    code = []
+class TaskEncoder:
+    """For the one thread that feeds a queue."""
 
-    def collect(obj: object) -> Any:
+    def __init__(self, queue_attributes: dict) -> None:
+        self._queue = queue_attributes
+        self._code: list[object] = []
+
+    def _collect(self, obj: object) -> Any:
         if type(obj) is FunctionType or issubclass(type(obj), type):
-            code.append(obj)
+            self._code.append(obj)
         return NotImplemented
 
-    pickler.reducer_override = collect
-    try:
-        messages.plain_dump(pickler, task)
-    except Exception as error:
-        messages.explain(error, pickler, task, None, describe)
-        raise
-    del pickler.reducer_override
-    if estate.may_add_to(code):
-        inheritance.add_to_task(Transfer(pickler, task, None, describe), buffer, estate, code)
-    return buffer
+    def encode(self, task: object, describe: messages.Describe, tag: bytes = b"") -> bytes:
+        estate = self._queue.get(ESTATE)
+        if estate is None:  # forked workers have inherited everything
+            return messages.encode(task, describe, tag)
+        encoder = messages.Encoder.borrow()
+        pickler = encoder.pickler
+        if settings.fix or settings.has_decorated or hasattr(pickler, "reducer_override"):
+            Transfer(pickler, task, None, describe).send_message(encoder.buffer, estate)
+            return encoder.give_back(tag)
+        code = self._code = []
+        pickler.reducer_override = self._collect
+        try:
+            messages.plain_dump(pickler, task)
+        except Exception as error:
+            messages.explain(error, pickler, task, None, describe)
+            raise
+        del pickler.reducer_override
+        if estate.may_add_to(code):
+            inheritance.add_to_task(Transfer(pickler, task, None, describe), encoder.buffer, estate, code)
+        return encoder.give_back(tag)

@@ -146,7 +146,7 @@ class Transfer(Sender):
             _announced.add(signature)
             found = self._findings(repair, culprits, roots)
             self._warn(
-                f"repaired {self.route.subject}",
+                f"repaired {self.route.contents}",
                 [found.get(id(verdict.obj)) for verdict in news],
                 repaired=True,
             )

@@ -16,6 +16,13 @@ if TYPE_CHECKING:
     from spawnsafe.kinds.kind import Reduction
 
 
+_VIEWS = " ".join(f"builtins.{d}_{view}" for d in ("dict", "odict") for view in ("keys", "values", "items"))
+
+
+def _view_parts(view: object) -> list[tuple[str, object]]:
+    return [(".<state>", _viewed(view))]
+
+
 def _viewed(view: object) -> object:
     return gc.get_referents(view)[0]
 
@@ -102,12 +109,21 @@ KINDS = [
     Kind("placeholder", "spawnsafe.repair.placeholder.Placeholder", carry=_carry_placeholder, stock=FINE),
     Kind(
         "dict view",
-        "builtins.mappingproxy "
-        + " ".join(f"builtins.{d}_{view}" for d in ("dict", "odict") for view in ("keys", "values", "items")),
+        f"builtins.mappingproxy {_VIEWS}",
         why="pickle cannot send a live view of a dict",
         fix="store a copy, as in list(view) or dict(view)",
         carry=_carry_view,
-        parts=lambda view: [(".<state>", _viewed(view))],
+        parts=_view_parts,
+    ),
+    Kind(
+        "dict view",
+        _VIEWS,
+        # Importing multiprocessing.managers makes views arrive as lists. Fork does that only to messages.
+        when=lambda view, trip: trip.starting or trip.inheriting,
+        carry=_carry_view,
+        parts=_view_parts,
+        stock=FINE,
+        traits="reducer",
     ),
     Kind(
         "weak reference",

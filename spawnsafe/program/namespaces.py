@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 
-from spawnsafe.program.ownership import MAIN_NAMES, module_vars, own_attributes
+from spawnsafe.program.ownership import ATOMS, MAIN_NAMES, module_vars, own_attributes
 
 STAND_IN = "__spawnsafe_stand_in__"
 
@@ -23,7 +23,9 @@ def functions_behind(value: object) -> Iterator[FunctionType]:
         cls = type(value)
         if cls is FunctionType:
             yield value  # type: ignore[misc]
-        if issubclass(cls, property):
+            if not value.__dict__:
+                return
+        elif issubclass(cls, property):
             accessors = (value.fget, value.fset, value.fdel)  # type: ignore[attr-defined]
             yield from (each for each in accessors if type(each) is FunctionType)
         if cls in (classmethod, staticmethod):
@@ -39,7 +41,11 @@ def functions_in(namespace: dict) -> Iterator[FunctionType]:
     """The functions and methods that a module defines."""
     pending, seen, name = list(namespace.values()), set(), namespace.get("__name__")
     for value in pending:
-        if not issubclass(type(value), type):
+        if type(value) in ATOMS:
+            continue
+        if type(value) is FunctionType and value.__globals__ is namespace and not value.__dict__:
+            yield value  # by far the most common case
+        elif not issubclass(type(value), type):
             yield from (each for each in functions_behind(value) if each.__globals__.get("__name__") == name)
         elif value.__dict__.get("__module__") == name and id(value) not in seen:
             seen.add(id(value))

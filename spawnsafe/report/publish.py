@@ -25,17 +25,25 @@ def attach(error: BaseException, report: Report) -> None:
         own["__notes__"] = [note for note in own["__notes__"] if not note.startswith("when serializing ")]
         if not own["__notes__"]:
             del own["__notes__"]
-    plain = type(error).__str__ in (BaseException.__str__, AttributeError.__str__, NameError.__str__)
-    if plain and type(error.args[0] if len(error.args) == 1 else None) is str:
-        error.args = (f"{error.args[0]}\n\n{report}",)
-    elif isinstance(error, ImportError) and error.msg:
-        error.args = (f"{error.msg}\n\n{report}",)
-        error.msg = error.args[0]
-    elif hasattr(error, "add_note"):
-        own["__notes__"] = [*own.get("__notes__", ()), f"\n{report}"]
-    else:  # 3.10 prints no notes, but it does print the cause
+    if needs_cause(error):
         cause = TransferError(str(report))
         cause.__cause__, error.__cause__ = error.__cause__, cause
+    elif _shows_its_argument(error):
+        error.args = (f"{error}\n\n{report}",)
+        if isinstance(error, ImportError):
+            error.msg = error.args[0]
+    else:
+        own["__notes__"] = [*own.get("__notes__", ()), f"\n{report}"]
+
+
+def _shows_its_argument(error: BaseException) -> bool:
+    plain = (BaseException.__str__, AttributeError.__str__, NameError.__str__, ImportError.__str__)
+    return type(error).__str__ in plain and list(map(type, error.args)) == [str]
+
+
+def needs_cause(error: BaseException) -> bool:
+    """3.10 prints no notes, but it does print the cause."""
+    return not _shows_its_argument(error) and not hasattr(error, "add_note")
 
 
 def has_report(error: BaseException) -> bool:

@@ -7,6 +7,7 @@ import pickle
 from collections.abc import Callable
 from types import FunctionType, GeneratorType, MethodType
 
+from spawnsafe.kinds.code import has_name
 from spawnsafe.kinds.kind import Call
 from spawnsafe.program.ownership import ATOMS
 from spawnsafe.script import project
@@ -85,7 +86,7 @@ class Estate:
         return self._calls.get(tuple(code), True) is not None
 
     def for_task(self, code: list[Any], pack: Callable[[list[Candidate]], bytes]) -> Call | None:
-        signature = tuple(code) if not settings.fix else tuple(map(_definition, code))
+        signature = tuple(map(_definition, code)) if settings.fix else tuple(code)
         if signature not in self._calls:
             if len(self._calls) > 1024:
                 self._calls.clear()
@@ -104,12 +105,15 @@ class Estate:
 
 
 def _definition(code: Any) -> object:
-    """Closures are made anew for each task, and must not be kept alive."""
+    """Closures are made anew for each task, and must not be kept alive.
+
+    A function with a name counts as itself, since all that one decorator wraps share their code.
+    """
     if type(code) is GeneratorType:
         return code.gi_code
     if type(code) is MethodType:
         return _definition(code.__func__)
-    return code.__code__ if type(code) is FunctionType else code
+    return code.__code__ if type(code) is FunctionType and not has_name(code) else code
 
 
 def _items(container: Any) -> Any:

@@ -14,6 +14,11 @@ if TYPE_CHECKING:
 _spared: list[_Spared] = []
 
 
+def _owners_of_open() -> list[Any]:
+    accessor = getattr(sys.modules.get("pathlib"), "_NormalAccessor", None)  # 3.10 keeps `io.open` there
+    return [builtins, io, accessor] if accessor else [builtins, io]
+
+
 class Watch:
     """Stands in for `open` while a worker imports the script. Unlike a function, no class binds it."""
 
@@ -22,13 +27,14 @@ class Watch:
 
     def __enter__(self) -> None:
         self._active = True
-        builtins.open = io.open = self
+        for owner in _owners_of_open():
+            owner.open = self
 
     def __exit__(self, *exc_info: object) -> None:
         self._active = False
-        for module in (builtins, io):
-            if module.open is self:
-                module.open = self._open  # type: ignore[attr-defined]
+        for owner in _owners_of_open():
+            if owner.open is self:
+                owner.open = self._open
 
     def __call__(self, file: Any, mode: str = "r", *args: Any, **kwargs: Any) -> Any:
         if not (self._active and "w" in mode and self._would_destroy(file)):

@@ -78,8 +78,9 @@ class Reach:
         self.names: set[str] = set()
         self.functions: set[tuple[str, int]] = set()  # by file and first line
         self._every_method = every_method
-        self._owners: list[Any] = []  # classes and stored modules, of which any attribute may be read
-        self._seen: dict[int, object] = {}
+        self._owners: dict[int, Any] = {}  # classes and stored modules, of which any attribute may be read
+        self._seen: dict[object, object] = {}
+        self._homes: dict[int, str | None] = {}  # of the project's modules, by the id of their globals
         self._pending = list(code)
         while self._pending:
             while self._pending:
@@ -92,22 +93,21 @@ class Reach:
         self._seen[id(obj)] = obj
         if type(obj) is FunctionType:
             self._visit_code(obj.__code__, obj.__globals__)
-            held = [value for _, value in closure_parts(obj.__code__, obj.__closure__)]
-            if held or obj.__defaults__ or obj.__kwdefaults__ or obj.__dict__:
+            if obj.__closure__ or obj.__defaults__ or obj.__kwdefaults__ or obj.__dict__:
+                held = [value for _, value in closure_parts(obj.__code__, obj.__closure__)]
                 self._pending += search_data([*held, obj.__defaults__, obj.__kwdefaults__, obj.__dict__])[0]
         elif type(obj) is GeneratorType:
             if obj.gi_frame:
                 self._visit_code(obj.gi_code, obj.gi_frame.f_globals)
         elif issubclass(type(obj), type):
-            self._owners += [
-                base for base in lineage(obj) if is_users_class(base) and base not in self._owners
-            ]
+            self._owners.update({id(base): base for base in lineage(obj) if is_users_class(base)})
         elif name := _project_name(obj):
-            self._owners.append(name)
+            self._owners[id(obj)] = name
 
     def _visit_code(self, code: CodeType, namespace: dict) -> None:
-        home = home_of(namespace)
-        if home is None or not is_users_module(home):
+        if id(namespace) not in self._homes:
+            self._homes[id(namespace)] = name if is_users_module(name := home_of(namespace)) else None
+        if (home := self._homes[id(namespace)]) is None:
             return
         usage = usage_of(code)
         self.functions.add((code.co_filename, code.co_firstlineno))
@@ -134,25 +134,27 @@ class Reach:
         self.reads[owner, name] = value
         if issubclass(type(value), ModuleType):
             if is_new or (id(value), id(names)) not in self._seen:
-                self._seen[id(value), id(names)] = names  # type: ignore[index]
+                self._seen[id(value), id(names)] = names
                 self._read_module(value, names)
+        elif is_new and type(value) is FunctionType:
+            self._pending.append(value)
         elif is_new and type(value) not in ATOMS:
             if issubclass(type(value), type):
                 self.names |= {"__init__", "__new__", "__post_init__"}
-            code, shared = ([value], False) if type(value) is FunctionType else search_data(value)
+            code, shared = search_data(value)
             self._pending += [*code, *functions_behind(value)]
             if shared:
                 self.shared.add((owner, name))
 
     def _read_attributes(self) -> None:
-        for owner in self._owners:
+        for owner in self._owners.values():
             if type(owner) is str:
                 self._read_module(sys.modules[owner], self.names)
                 continue
             for name, value in list(owner.__dict__.items()):
                 if name in self.names:
                     self._read(owner, name, owner.__dict__, self.names)
-                if self._is_called(owner, name):
+                if type(value) not in ATOMS and self._is_called(owner, name):
                     self._pending += [each for each in functions_behind(value) if id(each) not in self._seen]
 
     def _is_called(self, cls: type, name: str) -> bool:

@@ -52,7 +52,9 @@ def _travels_with_class(owner: Any) -> bool:
 def survey(code: list[object], initializer: Reach | None = None) -> tuple[list[Candidate], Reach]:
     """`initializer` is what the worker has already run, if this code comes to it as a task."""
     reach = Reach(code, every_method=True)
-    reads = {key: value for key, value in reach.reads.items() if not _travels_with_class(key[0])}
+    owners = {owner for owner, _ in reach.reads}
+    travelling = set(filter(_travels_with_class, owners))
+    reads = {key: value for key, value in reach.reads.items() if key[0] not in travelling}
     if not reads:
         return [], reach
     from spawnsafe.script.changes import find_changes
@@ -60,7 +62,10 @@ def survey(code: list[object], initializer: Reach | None = None) -> tuple[list[C
     changes, candidates = find_changes(reads), []
     earlier = initializer.functions if initializer else set()
     functions = reach.functions | earlier
+    absent = {owner for owner in owners if type(owner) is str and not reimport.can_import(owner)}
     for key, value in reads.items():
+        if key not in changes and key not in reach.shared and key[0] not in absent:
+            continue
         if any(change.rebinds and change.is_in(earlier) for change in changes.get(key, ())):
             continue
         own = [change for change in changes.get(key, ()) if change.is_in(functions)]
@@ -71,7 +76,7 @@ def survey(code: list[object], initializer: Reach | None = None) -> tuple[list[C
             candidates.append(Candidate(key, value, SHARED, counted, own))
         elif counted:
             candidates.append(Candidate(key, value, CHANGED, counted, own))
-        elif type(key[0]) is str and not reimport.can_import(key[0]):
+        elif key[0] in absent:
             candidates.append(Candidate(key, value, ABSENT, [], own))
     if candidates:
         surely = Reach(code, every_method=False).reads
