@@ -45,6 +45,7 @@ def windows(session):
     python = folder / "python"
     create = "micromamba create --quiet --yes --platform win-64 --channel conda-forge python=3.12 --prefix"
     session.run(*create.split(), python, external=True)
+    (python / "DLLs" / "_wmi.pyd").unlink()  # it crashes Wine 8, and `platform` does without it
     session.run("pip", "wheel", "--quiet", "--no-deps", "--wheel-dir", folder, ".")
     foreign = "--upgrade --platform win_amd64 --python-version 3.12 --only-binary :all: colorama".split()
     packages = [f"{wheel}[test]" for wheel in folder.glob("spawnsafe-*.whl")]

@@ -77,7 +77,7 @@ def _put_first_on_path(folder: str, *, always: bool = False) -> None:
 
 def find_script(command: list[str]) -> Program:
     name = command[0]
-    path = os.path.join(os.getcwd(), name)
+    path = os.path.abspath(name) if os.name == "nt" else os.path.join(os.getcwd(), name)  # as Python does
     if name != "-" and not os.path.exists(path):
         raise NotFound(f"cannot open '{name}': no such file")
     sys.argv[:] = command

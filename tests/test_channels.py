@@ -226,8 +226,9 @@ def test_an_idle_worker_that_is_killed_is_replaced(run, method):
 
 
 @pytest.mark.posix
-def test_workers_killed_at_random_never_hang_the_pool(run):
-    run("""
+def test_workers_killed_at_random_never_hang_the_pool(run, method):
+    run(
+        """
         import random
         def echo(data):
             return data
@@ -236,6 +237,7 @@ def test_workers_killed_at_random_never_hang_the_pool(run):
             for _ in range(12):
                 with mp.Pool(2) as pool:
                     pool.map(abs, range(8))
+                    mp.Process(target=time.sleep, args=(600,), daemon=True).start()  # if forked, it holds the pipes open
                     result = pool.map_async(echo, [bytes(random.choice([10, 300_000]))] * 200, chunksize=1)
                     time.sleep(random.random() / 50)
                     os.kill(pool._pool[0].pid, 9)
@@ -244,7 +246,9 @@ def test_workers_killed_at_random_never_hang_the_pool(run):
                     except spawnsafe.TransferError:
                         pass
             print("done")
-    """).printed("done")
+    """,
+        method=method,
+    ).printed("done")
 
 
 def test_planned_exits_are_silent(run, method):

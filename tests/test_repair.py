@@ -209,7 +209,7 @@ def test_a_view_on_a_queue_is_a_snapshot_as_under_fork(run):
 @pytest.mark.skipif(super in copyreg.dispatch_table, reason="pickle sends super objects by itself")
 def test_asking_dill_leaves_pickle_as_it_was(run):
     run.plainly("""
-        import copyreg, pickle
+        import copyreg, pickle, typing
         before = dict(pickle._Pickler.dispatch), dict(copyreg.dispatch_table)
         print(spawnsafe.check([super(int, 1)]).findings[0].outcome, "dill" in sys.modules)
         print(before == (pickle._Pickler.dispatch, copyreg.dispatch_table))

@@ -230,7 +230,7 @@ def test_no_main_guard(run, afresh):
             print(pool.map(work, [1, 2]))
     """
     assert run(source, method=afresh).stopped("program.py:6", "__name__").err.count("spawnsafe:") == 1
-    run(source, "--fix", method=afresh).printed("top", "[3, 6]")
+    assert run(source, "--fix", method=afresh).printed("top", "[3, 6]").err.count("spawnsafe:") == 1
 
 
 def test_a_script_that_guards_itself_another_way_is_left_alone(run):

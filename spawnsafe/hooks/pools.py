@@ -53,7 +53,7 @@ def patch(module: Any, patches: Patches) -> None:
         if (supervisor := getattr(inqueue, SUPERVISOR, None)) is None:
             drain(inqueue, task_handler, size)
         else:
-            supervisor.drain(task_handler)
+            supervisor.terminate()
 
     def noting_site(initialize: Any) -> Any:
         @functools.wraps(initialize)

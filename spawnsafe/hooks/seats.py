@@ -41,5 +41,9 @@ class Seat:
         return bytes(self._view[_HEADER : _HEADER + self.cells[WORDS]]).decode(errors="replace")
 
 
+def of(workers: list) -> list[Seat]:
+    return list(filter(None, (vars(worker).get(SEAT) for worker in list(workers))))
+
+
 def _own_seat() -> Seat | None:
     return mine

@@ -227,6 +227,9 @@ _local_function = partial(
 )
 _missing = partial(
     _definition,
+    "missing definition",
+    _CODE,
+    traits="code subclass whole",
     why=_why_missing,
     fix=MISSING_FIX,
     carry=lambda obj, trip: by_value.reduce_code(obj, trip, named=True),
@@ -278,21 +281,19 @@ KINDS = [
         carry=_carry_nameless,
         traits="code subclass whole",
     ),
+    _missing(  # the missing guard has been announced, and speaks for the whole script
+        when=lambda obj, trip: reimport.skips_script and trip.afresh and name_of(obj)[0] in MAIN_NAMES,
+        stock=FINE,
+    ),
     _missing(
-        "missing definition",
-        _CODE,
         when=lambda obj, trip: _may_be_missing(obj, trip) and reimport.surely_lacks(*_top_name(obj)),
         stock=DOOMED,
-        traits="code subclass whole",
     ),
     _missing(
-        "missing definition",
-        _CODE,
         when=lambda obj, trip: _may_be_missing(obj, trip) and reimport.is_redefined(*_top_name(obj)),
         stock=DIFFERS,
-        traits="code subclass whole",
     ),
-    _missing("missing definition", _CODE, when=_may_be_missing, stock=DOUBTFUL, traits="code subclass whole"),
+    _missing(when=_may_be_missing, stock=DOUBTFUL),
     _method("renamed method", when=_is_doomed_method, stock=DOOMED),
     _method("renamed method", when=_is_unfindable_method, stock=FINE),
     _method("renamed method", when=_is_shadowed_method, stock=DIFFERS),

@@ -29,6 +29,7 @@ class Candidate:
         )
         # Code that sets a value for itself has seen to it. So, maybe, has code that never runs.
         self.quiet = any(change.write.plain and not change.write.on_demand for change in own)
+        self.quiet |= reimport.skips_script and key[0] == "__main__"  # the missing guard was announced
 
     @property
     def path(self) -> str:
