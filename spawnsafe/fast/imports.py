@@ -12,7 +12,7 @@ from spawnsafe.program import reimport
 from spawnsafe.program.ownership import (
     MAIN_NAMES,
     class_module,
-    is_installed_file,
+    is_installed_module,
     is_users_module,
     module_vars,
 )
@@ -44,10 +44,9 @@ def _installed_behind(names: list) -> list[str]:
         if type(name) is not str or name in seen or name not in sys.modules:
             continue
         seen.add(name)
-        namespace = module_vars(sys.modules[name])
         if is_users_module(name):
-            names += map(_module_of, list(namespace.values()))
-        elif is_installed_file(str(namespace.get("__file__"))) and not name.startswith("spawnsafe"):
+            names += map(_module_of, list(module_vars(sys.modules[name]).values()))
+        elif is_installed_module(name) and not name.startswith("spawnsafe"):
             found.append(name)
     return found
 

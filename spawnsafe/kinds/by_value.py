@@ -113,7 +113,7 @@ def _dissect_class(cls: Any, trip: Trip) -> Reduction:
         raise Unmovable("the class is made by compiled code, and has no name by which to import it")
     from cloudpickle.cloudpickle import _dynamic_class_reduce
 
-    trip.shared["classes by value"] = True
+    trip.shared.setdefault("classes by value", set()).add(id(cls))
     make, args, (attributes, extra), _, _, fill = _dynamic_class_reduce(cls)
     attributes["__qualname__"] = class_name(cls)
     if "__slots__" in attributes and len(args) == 6:  # cloudpickle would give the copy a __dict__

@@ -173,6 +173,11 @@ def _is_doomed_method(method: Any, trip: Trip) -> bool:
     )
 
 
+def _is_of_unfinished_class(method: Any, trip: Trip) -> bool:
+    """A class that travels by value may hold its own bound methods, which load before its attributes do."""
+    return id(method.__self__) in trip.shared.get("classes by value", ())
+
+
 def _is_shadowed_method(method: Any, trip: Trip) -> bool:
     found = _method_by_name(method)
     return trip.starting and type(found) is types.FunctionType and found is not method.__func__
@@ -296,6 +301,7 @@ KINDS = [
     _missing(when=_may_be_missing, stock=DOUBTFUL),
     _method("renamed method", when=_is_doomed_method, stock=DOOMED),
     _method("renamed method", when=_is_unfindable_method, stock=FINE),
+    _method("renamed method", when=_is_of_unfinished_class, stock=FINE),
     _method("renamed method", when=_is_shadowed_method, stock=DIFFERS),
     Kind(
         "module",

@@ -48,6 +48,10 @@ def is_users_module(name: object) -> bool:
     return type(filename) is str and filename.endswith(".py") and is_users_file(filename)
 
 
+def is_installed_module(name: object) -> bool:
+    return type(name) is str and is_installed_file(str(module_vars(sys.modules.get(name)).get("__file__")))
+
+
 def class_module(cls: type) -> str:
     try:
         return str(type.__dict__["__module__"].__get__(cls))  # a metaclass may hide the attribute

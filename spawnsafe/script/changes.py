@@ -14,7 +14,9 @@ from spawnsafe.program.ownership import (
     ATOMS,
     class_attribute,
     class_module,
+    definer,
     frames,
+    is_installed_module,
     is_users_file,
     lineage,
     module_vars,
@@ -23,7 +25,7 @@ from spawnsafe.program.ownership import (
 from spawnsafe.program.reimport import script_path, source_of, top_level
 from spawnsafe.program.syntax import words
 from spawnsafe.script import project
-from spawnsafe.script.writes import ANY, CALLS, MUTATORS, PASSES, REBINDS, Write, writes_of
+from spawnsafe.script.writes import ANY, CALLS, IN_PLACE, MUTATORS, PASSES, REBINDS, Write, writes_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -32,7 +34,7 @@ if TYPE_CHECKING:
     from spawnsafe.script.reach import Key
 
 _BUILTIN_CONTAINERS = (dict, list, set, bytearray, deque)
-_WRITING_WORDS = MUTATORS | {"setattr", "globals", "vars"}
+_WRITING_WORDS = MUTATORS | IN_PLACE | {"setattr", "globals", "vars"}
 # Their state moves on with every use, and the parent's would be no better than the worker's own.
 _NEVER_COPIED = (
     "random",
@@ -46,8 +48,9 @@ _NEVER_COPIED = (
 
 
 class Change:
-    def __init__(self, filename: str, write: Write, rebinds: bool) -> None:
+    def __init__(self, filename: str, write: Write, rebinds: bool, suspected: bool) -> None:
         self.filename, self.write, self.rebinds = filename, write, rebinds
+        self.suspected = suspected  # a library is called, whose code is not read
 
     def is_in(self, functions: set[tuple[str, int]]) -> bool:
         return any((self.filename, line) in functions for line in self.write.first_lines)
@@ -163,7 +166,8 @@ def _passes_to_writer(module: str, write: Write, depth: int = 0) -> bool:
 
 def _mutates(module: str, write: Write, target: object) -> bool:
     if write.how == PASSES:
-        return _passes_to_writer(module, write)
+        callee, which = write.callee
+        return (which == 0 and callee[-1] in IN_PLACE) or _passes_to_writer(module, write)
     if write.how != CALLS:
         return True
     method = write.callee[0]
@@ -172,6 +176,21 @@ def _mutates(module: str, write: Write, target: object) -> bool:
         or (method.endswith("_") and not method.startswith("_"))
         or _method_writes(type(target), method)
     )
+
+
+def _asks_library_for_effect(module: str, write: Write, target: object) -> bool:
+    """As in `model.eval()` and `OmegaConf.update(config, ...)`."""
+    if not write.for_effect:
+        return False
+    if write.how == CALLS:
+        owner = definer(type(target), write.callee[0])
+        return owner is not None and is_installed_module(class_module(owner))
+    callee, which = write.callee
+    key, found = _follow(module, callee)
+    if which != 0 or key is None or len(found) != 1:
+        return False
+    homes = [each.__module__ for each in functions_behind(found[0])]
+    return any(map(is_installed_module, [key[0], *homes]))
 
 
 def _runs_only_on_import(filename: str, function: ast.FunctionDef) -> bool:
@@ -208,6 +227,7 @@ def find_changes(reads: dict[Key, object]) -> dict[Key, list[Change]]:
             rebinds = len(passed) == 1 and (
                 write.how == REBINDS or (key[1] == ANY and _mutates(module, write, None))
             )
+            suspected = False
             if rebinds:
                 named = (
                     [k for k, v in reads.items() if not is_code(v)]
@@ -220,10 +240,13 @@ def find_changes(reads: dict[Key, object]) -> dict[Key, list[Change]]:
             else:
                 changed = passed[:-1] if write.how == REBINDS else passed
                 keys = [each for value in changed for each in by_value.get(id(value), ())]
-                if keys and (is_never_copied(changed[-1]) or not _mutates(module, write, passed[-1])):
+                if not keys or is_never_copied(changed[-1]):
+                    continue
+                suspected = not _mutates(module, write, passed[-1])
+                if suspected and not _asks_library_for_effect(module, write, passed[-1]):
                     continue
             for each in keys:
-                found.setdefault(each, []).append(Change(filename, write, rebinds))
+                found.setdefault(each, []).append(Change(filename, write, rebinds, suspected))
     return found
 
 

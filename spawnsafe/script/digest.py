@@ -7,7 +7,7 @@ from collections import deque
 from types import FunctionType, ModuleType
 
 from spawnsafe.kinds.by_value import closure_parts
-from spawnsafe.kinds.table import can_be_inert
+from spawnsafe.kinds.table import can_be_inert, kinds_of
 from spawnsafe.program.namespaces import canonical
 from spawnsafe.program.ownership import (
     ATOMS,
@@ -31,6 +31,7 @@ class Digest:
 
     def __init__(self, value: object) -> None:
         self.exact = True
+        self.has_resource = False  # a lock, handle or client, which changes as it is used
         self._budget = _MOST_OBJECTS
         self._open: set[int] = set()
         self.value = self._of(value)
@@ -45,6 +46,7 @@ class Digest:
         if self._budget < 0 or len(self._open) > _DEEPEST:
             self.exact = False
             return 0
+        self.has_resource |= any(kind.edit for kind in kinds_of(cls))
         self._open.add(id(value))
         parts = self._parts(value, cls)
         self._open.remove(id(value))

@@ -50,6 +50,13 @@ def _travels_with_class(owner: Any) -> bool:
     )
 
 
+def _has_resource(value: object) -> bool:
+    """Calling a client does not make the worker's own any worse than the parent's."""
+    from spawnsafe.script.digest import Digest
+
+    return Digest(value).has_resource
+
+
 def survey(code: list[object], initializer: Reach | None = None) -> tuple[list[Candidate], Reach]:
     """`initializer` is what the worker has already run, if this code comes to it as a task."""
     reach = Reach(code, every_method=True)
@@ -71,8 +78,12 @@ def survey(code: list[object], initializer: Reach | None = None) -> tuple[list[C
             continue
         own = [change for change in changes.get(key, ()) if change.is_in(functions)]
         counted = [
-            change for change in changes.get(key, ()) if not (change in own and change.write.on_demand)
+            change
+            for change in changes.get(key, ())
+            if not (change in own and (change.write.on_demand or change.suspected))
         ]
+        if counted and all(change.suspected for change in counted) and _has_resource(value):
+            counted = []
         if key in reach.shared:
             candidates.append(Candidate(key, value, SHARED, counted, own))
         elif counted:

@@ -15,8 +15,11 @@ SETTERS = frozenset(
 )
 MUTATORS = SETTERS | frozenset(
     "append appendleft extend insert remove pop popitem add discard sort reverse setdefault"
-    " difference_update intersection_update merge_from_file merge_from_list".split()
+    " difference_update intersection_update merge_from_file merge_from_list fit fit_transform partial_fit"
+    " add_tokens add_special_tokens".split()
 )
+# The standard library's functions that change their first argument.
+IN_PLACE = frozenset("shuffle heapify heappush heappop insort insort_left insort_right".split())
 
 REBINDS, MUTATES, CALLS, PASSES = "rebinds", "mutates", "calls", "passes"
 Chain = tuple[str, ...]  # a global, then attributes. "<import a.b>" and "<globals>" stand for modules.
@@ -32,6 +35,7 @@ class Write:
         self.function: ast.FunctionDef | None = None  # the outermost one; None under the main guard
         self.first_lines: tuple[int, ...] = ()
         self.on_demand = False  # it fills in what it finds missing, as a cache does
+        self.for_effect = False  # a call whose result is thrown away
 
 
 def _chain(node: ast.AST, roots: dict[str, Chain | None]) -> tuple[Chain | None, bool]:
@@ -96,9 +100,12 @@ def _writes_in(statements: list, roots: dict[str, Chain | None]) -> Iterator[Wri
         for t in node.targets
         for part in ast.walk(t)
     }
+    unused = {id(node.value) for node in nodes if isinstance(node, ast.Expr)}
     for node in nodes:
         if isinstance(node, ast.Call):
-            yield from _writes_of_call(node, roots)
+            for write in _writes_of_call(node, roots):
+                write.for_effect = id(node) in unused
+                yield write
         elif isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
             chain, whole = _chain(node, roots)
             if chain and chain[0].startswith("<self") and whole and isinstance(node, ast.Attribute):
