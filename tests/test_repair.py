@@ -233,3 +233,38 @@ def test_loguru_appends_from_both_sides(run):
         """,
         "--fix",
     ).printed("['worker', 'parent']")
+
+
+def test_multiprocessings_own_primitives_are_not_touched(run, afresh):
+    run(
+        """
+        def work(barrier, condition, event, semaphore):
+            with condition, semaphore:
+                event.set()
+            barrier.wait(30)
+        if __name__ == "__main__":
+            parts = mp.Barrier(2), mp.Condition(), mp.Event(), mp.BoundedSemaphore()
+            (worker := mp.Process(target=work, args=parts)).start()
+            parts[0].wait(30)
+            print(parts[2].is_set(), spawnsafe.check(parts).ok)
+        """,
+        "--fix",
+        method=afresh,
+    ).printed("True True").quietly()
+
+
+def test_a_local_class_that_holds_its_own_bound_method(run):
+    run(
+        """
+        def main():
+            class Model:
+                @classmethod
+                def validate(cls):
+                    return cls.__name__
+            Model.validators = [Model.validate]
+            mp.Process(target=lambda: print(Model.validators[0]())).start()
+        if __name__ == "__main__":
+            main()
+        """,
+        "--fix",
+    ).printed("Model")

@@ -1,5 +1,6 @@
 """What a worker lacks because it imports the program afresh."""
 
+import sys
 import textwrap
 
 import pytest
@@ -328,3 +329,94 @@ def test_a_real_notebook(tmp_path):
     assert "1. func" in error and "def scale(n):" in error
     printed = "".join(output.text for output in outputs if output.get("name") == "stdout")
     assert printed.splitlines() == ["[2, 4]", "[-2, -4]", "[-2, -4]"]
+
+
+HIDDEN_WRITES = """
+    import dataclasses, random
+    @dataclasses.dataclass
+    class Options:
+        rate: float = 0.1
+    SETTINGS = Options()
+    TABLE = {"rows": [1]}
+    FLAG = 0
+    RUN = {"pid": os.getpid(), "size": 1}
+    DIE = [random.randint(0, 1)]
+    def settings():
+        return SETTINGS
+    def read(name):
+        return globals()[name]
+    def is_own_pid():
+        return RUN["pid"] == os.getpid()
+    if __name__ == "__main__":
+        settings().rate = 0.5
+        exec("TABLE['rows'].append(2); FLAG = 3; DIE[0] = 7")
+        with mp.Pool(1) as pool:
+            TABLE["rows"].append("after the pool was made")
+            print(*pool.map(read, ["SETTINGS", "TABLE", "FLAG"]), pool.apply(read, ["DIE"]) != [7], pool.apply(is_own_pid))
+"""
+
+
+def test_fix_mode_catches_up_on_writes_that_the_source_does_not_show(run, afresh):
+    if afresh == "forkserver" and sys.version_info >= (3, 14):
+        pytest.skip("there the pid is the fork server's")
+    run(HIDDEN_WRITES, "--fix", method=afresh).printed("Options(rate=0.5) {'rows': [1, 2]} 3 True True")
+
+
+@pytest.mark.parametrize(
+    ("write", "read", "name"),
+    [
+        ("for row in ROWS: row['size'] = 2", "ROWS[0]['size']", "ROWS"),
+        ("scale.factor = 2", "scale.factor", "scale.factor"),
+        ("heapq.heappush(HEAP, 2)", "HEAP[0]", "HEAP"),
+        ("parser.parse_args([], namespace=ARGS)", "getattr(ARGS, 'size', 1)", "ARGS"),
+        pytest.param("numpy.copyto(ARRAY, 2)", "ARRAY[0]", "ARRAY", marks=pytest.mark.needs("numpy")),
+    ],
+)
+def test_indirect_writes(run, write, read, name):
+    source = f"""
+        import argparse, heapq
+        {"import numpy; ARRAY = numpy.ones(1, int)" if name == "ARRAY" else ""}
+        ROWS, HEAP, ARGS = [{{"size": 1}}], [5], argparse.Namespace()
+        (parser := argparse.ArgumentParser()).add_argument("--size", default=2)
+        def scale(): pass
+        scale.factor = 1
+        def work():
+            return {read}
+        if __name__ == "__main__":
+            {write}
+            with mp.Pool(1) as pool:
+                print(pool.apply(work))
+    """
+    run(source).said(f"1. {name} ", "program.py:11")
+    run(source, "--fix").printed("2")
+
+
+def test_tasks_behind_one_decorator_each_get_their_globals(run):
+    run(
+        """
+        import functools
+        FIRST = SECOND = int()
+        def logged(function):
+            return functools.wraps(function)(lambda: function())
+        @logged
+        def first(): return FIRST
+        @logged
+        def second(): return SECOND
+        if __name__ == "__main__":
+            FIRST, SECOND = 1, 2
+            with mp.Pool(1) as pool:
+                print(pool.apply(first), pool.apply(second))
+        """,
+        "--fix",
+    ).printed("1 2")
+
+
+def test_a_class_with_no_name_does_not_disturb_explain_mode(run):
+    run("""
+        Limits = type("Other", (), {"size": 1})
+        def work():
+            print(Limits.size > 0)
+        if __name__ == "__main__":
+            Limits.size = 2
+            mp.Process(target=work).start()
+    """).printed("True").quietly()

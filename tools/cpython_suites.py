@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -28,7 +29,11 @@ def run(mode):
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.xml")
         options = ["--timeout", "200", "--ignore", FLAKY, "--junit-xml", results]
-        subprocess.run([sys.executable, *LAUNCHERS[mode], "-m", "test", *options, *SUITES], cwd=folder)
+        command = [sys.executable, *LAUNCHERS[mode], "-m", "test", *options, *SUITES]
+        with open(log := Path(folder, "log"), "wb") as file:
+            subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
+        if not results.exists():
+            sys.exit(f"{mode}: the run did not finish\n{log.read_text(errors='replace')[-8000:]}")
         cases = ElementTree.parse(results).iter("testcase")
         return {case.get("name"): outcome(case) for case in cases}
 
@@ -46,9 +51,11 @@ def accounted_for(mode):
 
 
 def main(modes):
-    plain, summary, surprises = run("plain"), [], 0
-    for mode in modes:
-        results, expected = run(mode), accounted_for(mode)
+    with ThreadPoolExecutor(len(LAUNCHERS)) as threads:  # the tests mostly sleep
+        plain, *others = threads.map(run, ["plain", *modes])
+    summary, surprises = [], 0
+    for mode, results in zip(modes, others, strict=True):
+        expected = accounted_for(mode)
         differing = sorted(name for name in {*plain, *results} if plain.get(name) != results.get(name))
         summary.append(
             f"{mode}: {len(results)} tests, {len(differing)} differ from plain Python's {len(plain)}"

@@ -10,6 +10,7 @@ from multiprocessing.reduction import ForkingPickler
 from spawnsafe.hooks.routes import Route
 from spawnsafe.hooks.transfer import Transfer, confess
 from spawnsafe.kinds import table
+from spawnsafe.kinds.code import has_name
 from spawnsafe.kinds.kind import Call
 from spawnsafe.repair.onepass import Repair
 from spawnsafe.report.outcomes import CARRIED
@@ -26,6 +27,8 @@ if TYPE_CHECKING:
 
 def _bequeath(transfer: Transfer, buffer: BytesIO, candidates: list[Candidate], *, values: bool) -> None:
     """In the payload's own pickle, so that a global which is also an argument stays one object."""
+    if not values:  # only repair could name the other owners
+        candidates = [each for each in candidates if type(each.key[0]) is str or has_name(each.key[0])]
     if candidates:
         from spawnsafe.script.bequest import Bequest, settle_all
 
@@ -104,6 +107,11 @@ def _add_state(transfer: Transfer, buffer: BytesIO, code: list[Any], estate: Est
         handlers = [("logging", logging[-1])] if settings.fix else []
         _append_copies(transfer, buffer, Call(logs.inherit, *logging), handlers)
     _bequeath(transfer, buffer, candidates, values=settings.fix)
+    if settings.fix:
+        from spawnsafe.script import catch_up, samples
+
+        if taken := estate.samples if estate else list(samples.take()):
+            transfer.append(buffer, [Call(catch_up.catch_up, taken)])
 
 
 def add_to_message(transfer: Transfer, buffer: BytesIO, estate: Estate | None) -> None:

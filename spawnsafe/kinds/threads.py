@@ -7,6 +7,7 @@ import gc
 import threading
 
 from spawnsafe.kinds.kind import PER_PROCESS, PICKLABLE, Kind, Trip, Unmovable
+from spawnsafe.kinds.processes import is_primitive
 from spawnsafe.program.ownership import class_attribute, is_standard_file, own_attributes
 
 TYPE_CHECKING = False
@@ -130,6 +131,7 @@ KINDS = [
     Kind(
         "thread event",
         "threading.Event threading.Barrier",
+        when=lambda event, trip: not is_primitive(event),  # multiprocessing's Barrier is a subclass
         why="it connects threads of one process",
         fix="use multiprocessing.Event() or multiprocessing.Barrier(), which every process hears",
         carry=_carry_private,

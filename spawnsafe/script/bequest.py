@@ -5,10 +5,12 @@ from __future__ import annotations
 import sys
 from collections import deque
 from itertools import islice
+from types import FunctionType
 
 from spawnsafe.kinds import by_value
 from spawnsafe.program import namespaces, reimport
 from spawnsafe.program.ownership import class_name, is_users_class, own_attributes
+from spawnsafe.script.catch_up import settled
 from spawnsafe.script.digest import Digest
 from spawnsafe.script.survey import ABSENT, CHANGED, SHARED
 
@@ -16,6 +18,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+    from spawnsafe.script.reach import Key
     from spawnsafe.script.survey import Candidate
 
 _NOTHING = object()
@@ -26,8 +29,6 @@ _REASONS = {
     CHANGED: "the worker's code reads it, but has its value from import time, not the parent's",
     SHARED: "each worker makes its own when it imports the module, so nothing is shared with the parent",
 }
-
-_settled: set[tuple[Any, str]] = set()  # once a name is settled, what the worker does to it stands
 
 
 class Bequest:
@@ -60,9 +61,10 @@ class Bequest:
 
     def settle(self) -> bool:
         """Returns whether the user should hear of it."""
-        if (self.owner, self.name) in _settled:
-            return False
-        _settled.add((self.owner, self.name))
+        key = self.owner, self.name
+        caught_up, settled[key] = settled.get(key), False
+        if caught_up is not None:
+            return caught_up and not self.quiet
         own = self._own_value()
         differs = (
             own is _NOTHING
@@ -70,7 +72,7 @@ class Bequest:
             or (self.why == CHANGED and Digest(own).value != self.digest)
         )
         if self.value and (differs or self._may_differ_unseen(self.value[0])):
-            self._take(own, self.value[0])
+            take(key, own, self.value[0], rebound=self.rebound)
         # By-value code has brought some definitions along already, and was announced for itself.
         return differs and not self.quiet and (self.importable or bool(self.value))
 
@@ -79,15 +81,6 @@ class Bequest:
             return False
         # A handle that the worker has opened for itself is better than none, unless the parent's is another.
         return self.rebound_by_parent or not _holds_placeholder(value)
-
-    def _take(self, own: Any, value: Any) -> None:
-        if type(self.owner) is str:
-            namespaces.bind(self.owner, self.name, value)
-        else:
-            type.__setattr__(self.owner, self.name, value)
-        if own is not _NOTHING and not self.rebound and type(own) is type(value):
-            _merge(own, value)
-            _rebind_aliases(own, value)
 
     def finding(self) -> Any:
         from spawnsafe.program import places
@@ -100,6 +93,17 @@ class Bequest:
         outcome = LEFT_BEHIND if self.value and _is_placeholder(self.value[0]) else CARRIED
         where = places.fields(place)
         return Finding(self.path, "global", self.type_name, _REASONS[self.why], _PASS_IT, outcome, **where)
+
+
+def take(key: Key, own: Any, value: Any, *, rebound: bool) -> None:
+    owner, name = key
+    if type(owner) is str:
+        namespaces.bind(owner, name, value)
+    else:
+        (setattr if type(owner) is FunctionType else type.__setattr__)(owner, name, value)
+    if own is not _NOTHING and not rebound and type(own) is type(value):
+        _merge(own, value)
+        _rebind_aliases(own, value)
 
 
 def _is_placeholder(value: object) -> bool:

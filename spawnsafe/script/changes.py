@@ -25,7 +25,7 @@ from spawnsafe.program.ownership import (
 from spawnsafe.program.reimport import script_path, source_of, top_level
 from spawnsafe.program.syntax import words
 from spawnsafe.script import project
-from spawnsafe.script.writes import ANY, CALLS, IN_PLACE, MUTATORS, PASSES, REBINDS, Write, writes_of
+from spawnsafe.script.writes import ANY, CALLS, IN_PLACE, MUTATORS, OUTPUTS, PASSES, REBINDS, Write, writes_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -112,18 +112,24 @@ def _follow(module: str, chain: tuple[str, ...]) -> tuple[Key | None, list[objec
     passed: list[Any] = []
     for name in ([first] if first else []) + list(chain[1:]):
         if passed:
-            if issubclass(type(passed[-1]), type):
+            if issubclass(type(passed[-1]), (type, FunctionType)):
                 owner, passed = passed[-1], []
             elif issubclass(type(passed[-1]), ModuleType):
                 owner, passed = canonical(module_vars(passed[-1]).get("__name__", "")), []
             else:
                 passed.append(own_attributes(passed[-1]).get(name))
                 continue
-        if owner is None or not issubclass(type(owner), (str, type)):
+        if owner is None or not issubclass(type(owner), (str, type, FunctionType)):
             return None, []
         key = owner, name
-        passed = [globals_of(owner).get(name) if type(owner) is str else class_attribute(owner, name)]
+        passed = [_look_up(owner, name)]
     return key, passed
+
+
+def _look_up(owner: Any, name: str) -> object:
+    if issubclass(type(owner), type):
+        return class_attribute(owner, name)
+    return (globals_of(owner) if type(owner) is str else vars(owner)).get(name)
 
 
 def _writes_to_parameter(function: object, which: int | str | None, depth: int = 0) -> bool:
@@ -167,7 +173,7 @@ def _passes_to_writer(module: str, write: Write, depth: int = 0) -> bool:
 def _mutates(module: str, write: Write, target: object) -> bool:
     if write.how == PASSES:
         callee, which = write.callee
-        return (which == 0 and callee[-1] in IN_PLACE) or _passes_to_writer(module, write)
+        return which in OUTPUTS or (which == 0 and callee[-1] in IN_PLACE) or _passes_to_writer(module, write)
     if write.how != CALLS:
         return True
     method = write.callee[0]
@@ -252,4 +258,4 @@ def find_changes(reads: dict[Key, object]) -> dict[Key, list[Change]]:
 
 def _is_within(owner: Any, written: Any) -> bool:
     """`cls.x = ...` in a base class may set it on any subclass."""
-    return owner == written if type(owner) is str or type(written) is str else written in lineage(owner)
+    return written in lineage(owner) if issubclass(type(owner), type) else owner == written

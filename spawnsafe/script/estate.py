@@ -10,7 +10,7 @@ from types import FunctionType, GeneratorType, MethodType
 from spawnsafe.kinds.code import has_name
 from spawnsafe.kinds.kind import Call
 from spawnsafe.program.ownership import ATOMS
-from spawnsafe.script import project
+from spawnsafe.script import project, samples
 from spawnsafe.script.reach import Reach, search_data
 from spawnsafe.script.survey import SHARED, Candidate, survey
 from spawnsafe.system import settings
@@ -38,28 +38,20 @@ class Estate:
         self._calls: dict[tuple, Call | None] = {}
         self._count = 0
         self._initializer: Reach | None = None
+        self.samples = list(samples.take()) if settings.fix else []
         if settings.fix:
             self._take_snapshot()
 
     def _take_snapshot(self) -> None:
         """A forked worker has the values from when the pool was made, not from when a task is sent."""
         mentioned = project.mentioned_names()
-        for module, namespace in project.modules().items():
-            owners = [(module, namespace)]
-            owners += [
-                (cls, cls.__dict__)
-                for cls in namespace.values()
-                if issubclass(type(cls), type) and cls.__module__ == module
-            ]
-            for owner, table in owners:
-                for name in mentioned & table.keys():
-                    value = table[name]
-                    if type(value) in (dict, list, set) and len(value) <= _LARGEST_SNAPSHOT:
-                        self._then[owner, name] = value, value.copy()
-                    else:
-                        self._then[owner, name] = value, value
-                    if type(value) not in ATOMS and not name.startswith("__") and search_data(value)[1]:
-                        self._shared.append(Candidate((owner, name), value, SHARED, [], []))
+        for _, owner, table in project.tables():
+            for name in mentioned & table.keys():
+                value = table[name]
+                is_small = type(value) in (dict, list, set) and len(value) <= _LARGEST_SNAPSHOT
+                self._then[owner, name] = value, value.copy() if is_small else value
+                if type(value) not in ATOMS and not name.startswith("__") and search_data(value)[1]:
+                    self._shared.append(Candidate((owner, name), value, SHARED, [], []))
 
     def _as_it_was(self, candidate: Candidate) -> Candidate:
         if candidate.key in self._then:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from spawnsafe.report.model import Report
 
-_TELLING = {
+TELLING = {
     "__name__",
     "current_process",
     "parent_process",
@@ -33,7 +33,7 @@ _LEAVING = {"exit", "_exit", "quit"}
 
 def _telling_names(tree: ast.Module) -> set[str]:
     """Names whose value could tell a worker from its parent."""
-    names = set(_TELLING)
+    names = set(TELLING)
     for _ in range(2):
         for node in ast.walk(tree):
             if isinstance(node, (ast.Assign, ast.AnnAssign)) and words(node) & names:

@@ -5,8 +5,13 @@ from __future__ import annotations
 import sys
 
 from spawnsafe.program.bytecode import Usage, usage_of
-from spawnsafe.program.namespaces import functions_in, globals_of
-from spawnsafe.program.ownership import is_users_module
+from spawnsafe.program.namespaces import canonical, functions_in, globals_of
+from spawnsafe.program.ownership import class_module, is_users_module
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
 
 _known: tuple[int, list[str]] = (0, [])
 _summaries: dict[str, tuple[int, Summary]] = {}
@@ -19,6 +24,15 @@ def modules() -> dict[str, dict]:
         names = [name for name in list(sys.modules) if name != "__mp_main__" and is_users_module(name)]
         _known = len(sys.modules), names
     return {name: globals_of(name) for name in _known[1]}
+
+
+def tables() -> Iterator[tuple[str, Any, Any]]:
+    """Each module and each class that it defines: the module's name, the owner, and its names."""
+    for module, namespace in modules().items():
+        yield module, module, namespace
+        for value in list(namespace.values()):
+            if issubclass(type(value), type) and canonical(class_module(value)) == module:
+                yield module, value, value.__dict__
 
 
 class Summary:

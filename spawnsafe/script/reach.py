@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from types import CodeType
     from typing import Any
 
-    Key = tuple[Any, str]  # a module's name or a class, and a name in it
+    Key = tuple[Any, str]  # a module's name, a class or a function, and a name in it
 
 _MOST_ITEMS, _MOST_LOOKS = 256, 4096  # data is searched for code only near its surface
 
@@ -78,7 +78,9 @@ class Reach:
         self.names: set[str] = set()
         self.functions: set[tuple[str, int]] = set()  # by file and first line
         self._every_method = every_method
-        self._owners: dict[int, Any] = {}  # classes and stored modules, of which any attribute may be read
+        self._owners: dict[
+            int, Any
+        ] = {}  # classes, functions and stored modules, whose attributes may be read
         self._seen: dict[object, object] = {}
         self._homes: dict[int, str | None] = {}  # of the project's modules, by the id of their globals
         self._pending = list(code)
@@ -95,6 +97,8 @@ class Reach:
             self._visit_code(obj.__code__, obj.__globals__)
             if obj.__closure__ or obj.__defaults__ or obj.__kwdefaults__ or obj.__dict__:
                 held = [value for _, value in closure_parts(obj.__code__, obj.__closure__)]
+                if obj.__dict__.keys() - {"__wrapped__"} and self._homes[id(obj.__globals__)]:
+                    self._owners[id(obj)] = obj
                 self._pending += search_data([*held, obj.__defaults__, obj.__kwdefaults__, obj.__dict__])[0]
         elif type(obj) is GeneratorType:
             if obj.gi_frame:
@@ -154,7 +158,11 @@ class Reach:
             for name, value in list(owner.__dict__.items()):
                 if name in self.names:
                     self._read(owner, name, owner.__dict__, self.names)
-                if type(value) not in ATOMS and self._is_called(owner, name):
+                if (
+                    type(value) not in ATOMS
+                    and type(owner) is not FunctionType
+                    and self._is_called(owner, name)
+                ):
                     self._pending += [each for each in functions_behind(value) if id(each) not in self._seen]
 
     def _is_called(self, cls: type, name: str) -> bool:

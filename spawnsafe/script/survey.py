@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from spawnsafe.kinds import by_value
+from spawnsafe.kinds.code import name_of
 from spawnsafe.program import reimport
-from spawnsafe.program.ownership import class_module, class_name
 from spawnsafe.script.reach import Reach
 
 TYPE_CHECKING = False
@@ -35,18 +35,18 @@ class Candidate:
     def path(self) -> str:
         owner, name = self.key
         if type(owner) is not str:
-            return f"{class_name(owner)}.{name}"
+            return f"{name_of(owner)[1]}.{name}"
         return name if owner == "__main__" else f"{owner}.{name}"
 
 
-def _travels_with_class(owner: Any) -> bool:
+def _travels_by_value(owner: Any) -> bool:
     if type(owner) is str:
         return False
-    name = class_name(owner)
+    module, name = name_of(owner)
     return (
         "<locals>" in name
         or by_value.was_received(owner)
-        or reimport.may_lack(class_module(owner), name.partition(".")[0])
+        or reimport.may_lack(module, name.partition(".")[0])
     )
 
 
@@ -61,7 +61,7 @@ def survey(code: list[object], initializer: Reach | None = None) -> tuple[list[C
     """`initializer` is what the worker has already run, if this code comes to it as a task."""
     reach = Reach(code, every_method=True)
     owners = {owner for owner, _ in reach.reads}
-    travelling = set(filter(_travels_with_class, owners))
+    travelling = set(filter(_travels_by_value, owners))
     reads = {key: value for key, value in reach.reads.items() if key[0] not in travelling}
     if not reads:
         return [], reach

@@ -10,6 +10,7 @@ from spawnsafe.program.reimport import top_level
 from spawnsafe.program.syntax import bound_names, walk_scope, words
 
 ANY = "*"  # as in setattr(config, name, value)
+ELEMENT = "<element>"
 SETTERS = frozenset(
     "update clear __setitem__ __setattr__ set load_state_dict fill read read_dict read_file".split()
 )
@@ -19,7 +20,8 @@ MUTATORS = SETTERS | frozenset(
     " add_tokens add_special_tokens".split()
 )
 # The standard library's functions that change their first argument.
-IN_PLACE = frozenset("shuffle heapify heappush heappop insort insort_left insort_right".split())
+IN_PLACE = frozenset("next shuffle heapify heappush heappop insort insort_left insort_right".split())
+OUTPUTS = ("out", "namespace")  # keyword arguments that are written to
 
 REBINDS, MUTATES, CALLS, PASSES = "rebinds", "mutates", "calls", "passes"
 Chain = tuple[str, ...]  # a global, then attributes. "<import a.b>" and "<globals>" stand for modules.
@@ -90,8 +92,22 @@ def _roots(
     return {name: chain for name, chain in roots.items() if name not in declared}
 
 
-def _writes_in(statements: list, roots: dict[str, Chain | None]) -> Iterator[Write]:
+def _loop_variables(nodes: list[ast.AST], roots: dict[str, Chain | None]) -> dict[str, Chain | None]:
+    """To change a loop's variable is to change what the loop runs over."""
+    found: dict[str, Chain | None] = {}
+    for loop in (node for node in nodes if isinstance(node, ast.For)):
+        source = loop.iter
+        while isinstance(source, ast.Call):  # as in enumerate(table.values())
+            source = source.args[0] if source.args else getattr(source.func, "value", source.func)
+        if (chain := _chain(source, roots | found)[0]) and chain[-1] != ANY:
+            names = (name for part in ast.walk(loop.target) for name in bound_names(part))
+            found |= dict.fromkeys(names, (*chain, ELEMENT))
+    return found
+
+
+def _writes_in(statements: list, local: dict[str, Chain | None]) -> Iterator[Write]:
     nodes = list(walk_scope(statements))
+    roots = local | _loop_variables(nodes, local)
     augmented = {id(node.target) for node in nodes if isinstance(node, ast.AugAssign)}
     values = {
         id(part): node.value
@@ -115,7 +131,7 @@ def _writes_in(statements: list, roots: dict[str, Chain | None]) -> Iterator[Wri
                 yield Write(chain, REBINDS if whole else MUTATES, node, plain=id(node) not in augmented)
         else:
             for name in bound_names(node):
-                if name not in roots:
+                if name not in local:
                     rereads = id(node) in augmented or (
                         id(node) in values and name in words(values[id(node)])
                     )
