@@ -420,3 +420,29 @@ def test_a_class_with_no_name_does_not_disturb_explain_mode(run):
             Limits.size = 2
             mp.Process(target=work).start()
     """).printed("True").quietly()
+
+
+@pytest.mark.parametrize("flags", [(), ("--fix",)])
+def test_what_each_process_fills_in_for_itself_is_left_alone(run, flags):
+    run(
+        """
+        class Session:
+            def __init__(self):
+                self.owner = None
+            def get(self):
+                if self.owner is None:
+                    self.owner = os.getpid()
+                return self.owner
+        def role():
+            return "parent" if __name__ == "__main__" else "worker"
+        SESSION, ROLES = Session(), [role()]
+        OTHER = Session()
+        MORE = [role()]
+        def work():
+            print(SESSION.get() == OTHER.get() == os.getpid(), *ROLES, *MORE)
+        if __name__ == "__main__":
+            SESSION.get(), OTHER.get()
+            mp.Process(target=work).start()
+        """,
+        *flags,
+    ).printed("True worker worker").quietly()

@@ -7,7 +7,9 @@ from enum import Enum
 from typing import TYPE_CHECKING, Any
 
 from spawnsafe.kinds.by_value import is_code
-from spawnsafe.program.ownership import ATOMS, class_module, is_users_class
+from spawnsafe.program.bytecode import usage_of
+from spawnsafe.program.namespaces import functions_behind, globals_of
+from spawnsafe.program.ownership import ATOMS, class_attribute, class_module, is_users_class
 from spawnsafe.program.reimport import source_of, top_level
 from spawnsafe.program.syntax import bound_names, tree_of, walk_scope, words
 from spawnsafe.script.bequest import take
@@ -38,6 +40,15 @@ def _definition(filename: str, key: Key) -> ast.expr | None:
     return None
 
 
+def _words_behind(definition: ast.expr, module: str) -> set[str]:
+    """Its own, and those of the functions and constructors that it names."""
+    found = words(definition)
+    for value in map(globals_of(module).get, list(found)):
+        called = class_attribute(value, "__init__") if isinstance(value, type) else value
+        found = found.union(*(usage_of(each.__code__).names for each in functions_behind(called)))
+    return found
+
+
 def _is_literal(value: Any, literals: set) -> bool:
     if value is MISSING or is_code(value):
         return True
@@ -53,7 +64,7 @@ def _is_literal(value: Any, literals: set) -> bool:
 def take_if_parents_doing(module: str, key: Key, own: object, value: object, stale: list) -> bool:
     filename = source_of(module)
     definition = _definition(filename, key) if filename else None
-    if definition is None or words(definition) & _VARYING:
+    if definition is None or _words_behind(definition, module) & _VARYING:
         return False
     if type(own) in ATOMS and not isinstance(definition, (ast.Constant, ast.UnaryOp)):
         return False

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from types import FunctionType
+
 from spawnsafe.kinds import by_value
 from spawnsafe.kinds.code import name_of
 from spawnsafe.program import reimport
@@ -77,11 +79,11 @@ def survey(code: list[object], initializer: Reach | None = None) -> tuple[list[C
         if any(change.rebinds and change.is_in(earlier) for change in changes.get(key, ())):
             continue
         own = [change for change in changes.get(key, ()) if change.is_in(functions)]
-        counted = [
-            change
-            for change in changes.get(key, ())
-            if not (change in own and (change.write.on_demand or change.suspected))
+        # A function's attribute that the worker writes too is a count of its calls, or the like.
+        routine = [
+            each for each in own if each.write.on_demand or each.suspected or type(key[0]) is FunctionType
         ]
+        counted = [change for change in changes.get(key, ()) if change not in routine]
         if counted and all(change.suspected for change in counted) and _has_resource(value):
             counted = []
         if key in reach.shared:

@@ -32,6 +32,8 @@ class Write:
         self, chain: Chain, how: str, node: ast.AST, *, plain: bool = False, callee: tuple = ()
     ) -> None:
         self.chain, self.how, self.line = chain, how, node.lineno  # type: ignore[attr-defined]
+        self.name = getattr(node, "attr", chain[-1]) if how == MUTATES else chain[-1]  # what is written
+        self.source: ast.expr | None = None  # what is assigned
         self.plain = plain  # it sets a value, whatever was there before
         self.callee = callee  # for CALLS the method's name; for PASSES the function and the argument
         self.function: ast.FunctionDef | None = None  # the outermost one; None under the main guard
@@ -128,7 +130,9 @@ def _writes_in(statements: list, local: dict[str, Chain | None]) -> Iterator[Wri
                 whole = not isinstance(node.value, ast.Name)  # `self.x = ...` leaves the class alone
                 chain = chain if whole else chain[:1]
             if chain:
-                yield Write(chain, REBINDS if whole else MUTATES, node, plain=id(node) not in augmented)
+                write = Write(chain, REBINDS if whole else MUTATES, node, plain=id(node) not in augmented)
+                write.source = values.get(id(node))
+                yield write
         else:
             for name in bound_names(node):
                 if name not in local:
@@ -183,13 +187,18 @@ def _definitions(statements: list, owner: str | None = None) -> Iterator[tuple[a
             yield node, owner  # type: ignore[misc]
 
 
+def _is_parameter(node: ast.expr | None, roots: dict[str, Chain | None]) -> bool:
+    return isinstance(node, ast.Name) and (roots.get(node.id) or ("",))[0].startswith("<parameter")
+
+
 def _writes_of_function(function: ast.FunctionDef, outer: dict, owner: str | None) -> Iterator[Write]:
     roots, tested = _roots(function, outer, owner), None
     own = list(_writes_in(function.body, roots))
     for write in own:
         if write.how != PASSES:
             tested = _tested_words(function) if tested is None else tested
-            write.on_demand |= write.chain[-1] in tested
+            is_setter = write.chain[0].startswith("<") and _is_parameter(write.source, roots)
+            write.on_demand |= not is_setter and not tested.isdisjoint([write.name, write.chain[-1]])
     nested = (_writes_of_function(inner, roots, None) for inner, _ in _definitions(function.body))
     first_line = min([function.lineno, *(node.lineno for node in function.decorator_list)])
     for write in [*own, *(write for writes in nested for write in writes)]:
