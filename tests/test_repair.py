@@ -268,3 +268,32 @@ def test_a_local_class_that_holds_its_own_bound_method(run):
         """,
         "--fix",
     ).printed("Model")
+
+
+def test_a_class_by_value_is_not_defined_a_second_time(run):
+    run(
+        """
+        import enum, typing
+        MODELS = []
+        class Named(type):
+            def __new__(meta, name, bases, body, **options):
+                return super().__new__(meta, name, bases, {**body, "label": body["name"].upper()}, **options)
+        class Model(metaclass=Named):
+            name = "base"
+            def __init_subclass__(cls, size):
+                MODELS.append((cls.name, size))
+        def main():
+            class Small(Model, size=1):
+                name = "small"
+            class Point(typing.NamedTuple):
+                x: int = 4
+            class Planet(enum.Enum):
+                EARTH = 6, 1
+                def __init__(self, mass, moons):
+                    self.moons = moons
+            mp.Process(target=lambda: print(MODELS, Small.label, Point().x, Planet.EARTH.moons)).start()
+        if __name__ == "__main__":
+            main()
+        """,
+        "--fix",
+    ).printed("[('small', 1)] SMALL 4 1")

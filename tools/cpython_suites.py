@@ -6,11 +6,14 @@ It needs a Python that ships its `test` package. It fails on any difference that
 does not account for.
 """
 
+import os
 import re
+import signal
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -21,21 +24,32 @@ LAUNCHERS = {
     "fix": ["-m", "spawnsafe", "run", "--fix"],
     "fast": ["-m", "spawnsafe", "run", "--fast"],
 }
-FLAKY = "test_processes_terminate"  # it deadlocks now and then under plain 3.13.0
 MANUAL = Path(__file__).parent.parent / "docs" / "testing.md"
 
 
-def run(mode):
+def attempt(mode, suite):
+    """The outcomes by test, or None if the run hung."""
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.xml")
-        options = ["--timeout", "200", "--ignore", FLAKY, "--junit-xml", results]
-        command = [sys.executable, *LAUNCHERS[mode], "-m", "test", *options, *SUITES]
+        options = ["--timeout", "100", "--junit-xml", results]
+        command = [sys.executable, *LAUNCHERS[mode], "-m", "test", *options, suite]
         with open(log := Path(folder, "log"), "wb") as file:
-            subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, stdout=file, stderr=file)
-        if not results.exists():
-            sys.exit(f"{mode}: the run did not finish\n{log.read_text(errors='replace')[-8000:]}")
-        cases = ElementTree.parse(results).iter("testcase")
-        return {case.get("name"): outcome(case) for case in cases}
+            streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
+            (process := subprocess.Popen(command, cwd=folder, start_new_session=True, **streams)).wait()
+        if results.exists():
+            return {case.get("name"): outcome(case) for case in ElementTree.parse(results).iter("testcase")}
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        print(f"{mode}: {suite} hung\n{log.read_text(errors='replace').rpartition('Timeout')[2]}", flush=True)
+        return None
+
+
+def run(mode):
+    """Plain 3.13.0's executor now and then deadlocks at shutdown, so a hang is shown and tried again."""
+    found = {}
+    for suite in SUITES:
+        found |= next(filter(None, (attempt(mode, suite) for _ in range(3))), {})
+    return found
 
 
 def outcome(case):

@@ -24,6 +24,11 @@ from spawnsafe.report.outcomes import CARRIED, REFUSED
 
 Name = tuple[str, str]
 
+_ADVICE = {
+    "__init__": "give the class a __reduce__ that returns the arguments which its __init__ takes",
+    "__new__": "give the class a __getnewargs__ that returns the arguments which its __new__ takes",
+}
+
 
 def _resolve(name: Name) -> Any:
     found: Any = sys.modules.get(name[0])
@@ -71,14 +76,10 @@ def explain_load(
     target = type(loaded[index]) if index in loaded else _resolve(name)
     label = type_name(target) if isinstance(target, type) else name[1]
     hook_name = hook.f_code.co_name if hook else "__setstate__" if index in loaded else "__init__"
-    place = (
-        places.of_code(hook.f_code)
-        if hook
-        else definition(class_attribute(target, hook_name))
-        if isinstance(target, type)
-        else None
-    )
-    where = places.fields(place)
+    if not hook and ".__new__()" in str(error):
+        hook_name = "__new__"
+    method = class_attribute(target, hook_name) if isinstance(target, type) else None
+    where = places.fields(places.of_code(hook.f_code) if hook else definition(method))
     if hook_name == "__getattr__":
         return _of_kind(classes.FORWARDER, path, label, where), None
     is_exception = isinstance(target, type) and issubclass(target, BaseException)
@@ -86,9 +87,7 @@ def explain_load(
         return _of_kind(classes.EXCEPTION, path, label, where), None
     called = f"{label}.{hook_name}" if isinstance(target, type) else label
     reason = f"{called} raised {type(error).__name__} while the receiver rebuilt it"
-    advice = classes.FAULTY_HOOK.fix
-    if hook_name == "__init__":
-        advice = "give the class a __reduce__ that returns the arguments which its __init__ takes"
+    advice = _ADVICE.get(hook_name, classes.FAULTY_HOOK.fix)
     return Finding(path, classes.FAULTY_HOOK.name, label, reason, advice, REFUSED, **where), None
 
 

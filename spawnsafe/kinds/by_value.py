@@ -15,14 +15,12 @@ import types
 import weakref
 from collections.abc import Iterator
 
-from spawnsafe.kinds.kind import Call, Trip, Unmovable
+from spawnsafe.kinds import class_copies
+from spawnsafe.kinds.kind import Call, Trip
 from spawnsafe.program import namespaces, reimport
 from spawnsafe.program.bytecode import usage_of
 from spawnsafe.program.ownership import (
     MAIN_NAMES,
-    class_module,
-    class_name,
-    is_heap_type,
     is_users_module,
     module_vars,
 )
@@ -33,7 +31,6 @@ if TYPE_CHECKING:
 
     from spawnsafe.kinds.kind import Reduction
 
-_IMMUTABLE_TYPE = 1 << 8
 _FUNCTION_FIELDS = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 
 # A token names one definition in every process, so that what comes back is the original.
@@ -63,7 +60,7 @@ def is_code(value: object) -> bool:
 def reduce_code(obj: Any, trip: Trip, *, named: bool) -> Reduction:
     is_class = issubclass(type(obj), type)
     if is_class:
-        make, args, state, fill = _dissect_class(obj, trip)
+        make, args, state, fill = class_copies.dissect(obj, trip)
     elif type(obj) is types.FunctionType:
         make, args, state, fill = _dissect_function(obj, trip)
     else:
@@ -106,19 +103,6 @@ def _finish(obj: Any, filling: tuple[Any, Any]) -> None:
     if id(obj) in _unfilled:
         _unfilled.discard(id(obj))
         filling[0](obj, filling[1])
-
-
-def _dissect_class(cls: Any, trip: Trip) -> Reduction:
-    if not is_heap_type(cls) or cls.__flags__ & _IMMUTABLE_TYPE or class_module(type(cls)) == "_ctypes":
-        raise Unmovable("the class is made by compiled code, and has no name by which to import it")
-    from cloudpickle.cloudpickle import _dynamic_class_reduce
-
-    trip.shared.setdefault("classes by value", set()).add(id(cls))
-    make, args, (attributes, extra), _, _, fill = _dynamic_class_reduce(cls)
-    attributes["__qualname__"] = class_name(cls)
-    if "__slots__" in attributes and len(args) == 6:  # cloudpickle would give the copy a __dict__
-        args[3]["__slots__"] = attributes["__slots__"]
-    return make, args, (attributes, extra), fill
 
 
 def reduce_bytecode(code: types.CodeType) -> Reduction:
