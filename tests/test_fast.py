@@ -177,3 +177,42 @@ def test_nothing_is_left_after_sigkill(run):
     parent.send_signal(signal.SIGKILL)
     parent.communicate(timeout=20)
     assert not list(temporary.iterdir())
+
+
+@pytest.mark.linux
+@pytest.mark.parametrize(
+    ("leftover", "check"),
+    [
+        (
+            "type('Farewell', (), {'__del__': lambda self, open=open: open('out', 'w').write('data')})()",
+            "open('out')",
+        ),
+        ("writer(os.open('out', os.O_WRONLY | os.O_CREAT)); next(kept)", "open('out')"),
+        (
+            "ctypes.CDLL(None); os.dup2(os.open('out', os.O_WRONLY | os.O_CREAT), 1); kept.printf(b'data')",
+            "open('out')",
+        ),
+    ],
+)
+def test_a_worker_finishes_what_a_spawned_one_would(run, leftover, check):
+    run.write("\nIMPORTER = os.getpid()", "site-packages/heavy.py")
+    run(
+        f"""
+        import ctypes, heavy
+        def writer(file, write=os.write):
+            try:
+                yield
+            finally:
+                write(file, b"data")
+        def work():
+            global kept
+            kept = {leftover}
+            sys.exit(3 + (heavy.IMPORTER == os.getpid()))
+        if __name__ == "__main__":
+            (worker := mp.Process(target=work)).start()
+            worker.join()
+            print(worker.exitcode, {check}.read())
+        """,
+        "--fast",
+        env={"PYTHONPATH": str(run.folder / "site-packages")},
+    ).printed("3 data")

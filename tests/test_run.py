@@ -143,3 +143,27 @@ def test_a_dying_thread_gets_a_note_with_types_and_no_values(run):
         threading.Thread(target=batch, args=({"se" + "cret": 1}, 0), name="batcher").start()
     """).said("KeyError", "thread 'batcher'", "no transfer", "answers: dict, position: int")
     assert "secret" not in outcome.err
+
+
+@pytest.mark.parametrize("flags", [(), ("--fix",), ("--fast",)])
+def test_globals_are_finalized_in_the_same_good_order(run, flags):
+    """Once Python has begun to empty the modules, the last line of `farewell` fails."""
+    script = run.write("""
+        import gzip, psutil
+        class Sent:
+            def method(self): pass
+        def farewell(who):
+            try:
+                yield
+            finally:
+                gzip.open and os.write(1, who)
+        def work(sent, who):
+            global left
+            next(left := farewell(who))
+        if __name__ == "__main__":
+            (worker := mp.get_context("spawn").Process(target=work, args=(Sent(), b"worker "))).start()
+            worker.join()
+            work(None, b"parent")
+    """)
+    plain = run.python(script).out
+    assert "parent" in plain and run.python("-m", "spawnsafe", "run", *flags, script).out == plain

@@ -13,6 +13,7 @@ from collections import Counter
 
 from spawnsafe.kinds.arrays import bases
 from spawnsafe.system.anonymous import AnonymousFile
+from spawnsafe.system.weakly import after_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -114,5 +115,4 @@ def _forget_in_child() -> None:
     _copies.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_in_child)
+after_fork(_forget_in_child)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
 
 TYPE_CHECKING = False
@@ -55,6 +56,12 @@ class Patches:
         self._awaited[module] = patch
         if self not in sys.meta_path:
             sys.meta_path.insert(0, self)
+            atexit.register(self._stop_waiting)  # that list outlives every module: see `system.weakly`
+
+    def _stop_waiting(self) -> None:
+        self._awaited.clear()
+        if self in sys.meta_path:
+            sys.meta_path.remove(self)
 
     def _apply(self, module: ModuleType, patch: Callable[[Any, Patches], None]) -> None:
         try:
@@ -79,9 +86,8 @@ class Patches:
 
     def undo(self) -> None:
         """A patch that someone else has since wrapped stays where it is. Ours do nothing while we are off."""
-        self._awaited.clear()
-        if self in sys.meta_path:
-            sys.meta_path.remove(self)
+        self._stop_waiting()
+        atexit.unregister(self._stop_waiting)
         for owner, name, original, value in reversed(self._applied):
             if vars(owner).get(name) is not value:
                 continue

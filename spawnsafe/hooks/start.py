@@ -10,6 +10,7 @@ from _thread import get_ident
 from spawnsafe.hooks import messages
 from spawnsafe.hooks.patching import Patches, hide_our_frames, require
 from spawnsafe.system import settings
+from spawnsafe.system.weakly import weakly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -114,7 +115,7 @@ def patch_threads(threading: Any, patches: Patches) -> None:
             add_note(args)
 
     if settings.note_threads:
-        patches.set(threading, "excepthook", excepthook)
+        patches.set(threading, "excepthook", weakly(excepthook))
 
 
 def prefer_method(method: str) -> Any:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import itertools
 import os
 import pickle
 import socket
@@ -15,12 +16,15 @@ from multiprocessing import context, current_process, forkserver, popen_forkserv
 from spawnsafe.fast import imports, purity
 from spawnsafe.hooks import launch, start
 from spawnsafe.hooks.template_server import FDS_PER_MESSAGE, Inherited
+from spawnsafe.system.weakly import after_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
 _MOST_TEMPLATES = 3
+_WORTH_A_TEMPLATE = 3  # with no package to import, it takes about this many workers to pay for one
+_light_starts = itertools.count()
 _templates: list[Template] = []
 _choosing = threading.Lock()
 
@@ -156,7 +160,10 @@ def popen(process: Any, method: str, original: Any) -> Any:
     if "gevent.monkey" in sys.modules or "eventlet.patcher" in sys.modules:
         objection: str | None = "the program patches modules before it imports its packages"
     else:
-        template = _choose(imports.wanted_by(process))
+        modules = imports.wanted_by(process)
+        if not modules and next(_light_starts) < _WORTH_A_TEMPLATE:
+            return original(process)
+        template = _choose(modules)
         objection = template.objection()
     if objection is None:
         return Popen(process, template, method)
@@ -173,4 +180,4 @@ def _let_go_in_child() -> None:
         _templates.pop().let_go()
 
 
-os.register_at_fork(after_in_child=_let_go_in_child)
+after_fork(_let_go_in_child)

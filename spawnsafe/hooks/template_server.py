@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import atexit
 import gc
-import io
 import os
 import pickle
 import random
 import socket
 import sys
-from contextlib import suppress
+import weakref
 from multiprocessing import forkserver
 from types import SimpleNamespace
 
 from spawnsafe.fast import purity
+from spawnsafe.fast.leaving import leave
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +25,7 @@ FDS_PER_MESSAGE = 250
 _set_by_imports: dict[str, str] = {}
 _unseeded: dict[int, Any] = {}  # generators that the imports left to chance
 _descriptors: list[int] = []
+_exit_code: int | None = None
 
 
 class Inherited:
@@ -66,14 +67,17 @@ def _import_all(modules: list[str]) -> set[str]:
     return read
 
 
+def _exit(code: int) -> None:
+    """A fork server's child ends in os._exit. A spawned one runs its atexit functions first."""
+    global _exit_code
+    sys.exit(_exit_code := code)
+
+
 def _finish(template: int) -> None:
     if os.getpid() == template:
         os._exit(0)  # it has nothing worth the time of tearing it down
-    # With the template's objects frozen, the last collection may close a file before its buffer.
-    for file in gc.get_objects():
-        if type(file) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom):
-            with suppress(OSError, ValueError):
-                file.flush()
+    if _exit_code is not None:
+        leave(_exit_code)
 
 
 def warm_up(modules: list[str], answer: int) -> None:
@@ -106,8 +110,7 @@ def warm_up(modules: list[str], answer: int) -> None:
         stream.flush()
     gc.freeze()  # or each worker's collector would touch, and so copy, every page
     gc.enable()
-    # A fork server's child ends in os._exit. A spawned one runs atexit, and flushes the files left open.
-    forkserver.os = SimpleNamespace(**{**vars(os), "_exit": sys.exit})  # type: ignore[attr-defined]
+    forkserver.os = SimpleNamespace(**{**vars(os), "_exit": _exit})  # type: ignore[attr-defined]
     forkserver.atexit = SimpleNamespace(_clear=int, _run_exitfuncs=int, register=id)  # type: ignore[attr-defined]
 
 
@@ -123,6 +126,8 @@ def become_worker(streams: dict[int, Inherited], environment: dict[str, str]) ->
     if sys.stdout and hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(line_buffering=sys.stdout.isatty())
     adopt(environment | _set_by_imports)
+    for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
+        finalizer.atexit = False  # what the imports made is shared, and is the template's to clean up
     for generator in _unseeded.values():
         generator.seed()
     if "numpy.random" in sys.modules:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
 from collections.abc import Callable
 
@@ -54,6 +55,9 @@ def forget() -> None:
     _kinds_by_class.clear()
     _harmless_by_class.clear()
     inert.clear()
+
+
+atexit.register(forget)  # the classes lead to the user's globals: see `system.weakly`
 
 
 def register(cls: type | str, reducer: Callable[[Any], Any]) -> None:

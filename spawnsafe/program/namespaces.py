@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import sys
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
@@ -10,7 +11,8 @@ from spawnsafe.program.ownership import ATOMS, MAIN_NAMES, module_vars, own_attr
 
 STAND_IN = "__spawnsafe_stand_in__"
 
-_live_main: tuple[object, dict] = (None, {})
+_live_main: dict[ModuleType, dict] = {}
+atexit.register(_live_main.clear)  # see `system.weakly`
 
 
 def canonical(module: str) -> str:
@@ -54,17 +56,16 @@ def functions_in(namespace: dict) -> Iterator[FunctionType]:
 
 def globals_of(module: str) -> dict:
     """multiprocessing runs the script in one dict, and then copies that into `__main__`."""
-    global _live_main
     if module not in MAIN_NAMES:
         return module_vars(sys.modules.get(module))
     main = sys.modules["__main__"]
     namespace = module_vars(main)
     if namespace.get("__name__") != "__mp_main__":
         return namespace
-    if _live_main[0] is not main:
+    if main not in _live_main:
         others = (function.__globals__ for function in functions_in(namespace))
-        _live_main = main, next((other for other in others if other is not namespace), namespace)
-    return _live_main[1]
+        _live_main[main] = next((other for other in others if other is not namespace), namespace)
+    return _live_main[main]
 
 
 def home_of(namespace: dict) -> str | None:

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import copy
-import os
 import sys
 import threading
 import weakref
 from collections.abc import Callable
 from functools import partial
-from typing import Any, Generic, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from spawnsafe.kinds import table
 from spawnsafe.kinds.judge import Scope
 from spawnsafe.repair.renewal import inherited_method, map_state
+from spawnsafe.system.weakly import after_fork
 
 Value = TypeVar("Value")
 
@@ -36,10 +36,13 @@ class per_process(Generic[Value]):
         self.name = name
         _never_send(owner, name)
 
-    @overload
-    def __get__(self, instance: None, owner: type | None = None) -> per_process[Value]: ...
-    @overload
-    def __get__(self, instance: object, owner: type | None = None) -> Value: ...
+    if TYPE_CHECKING:  # at run time `overload` would keep this module alive: see `system.weakly`
+
+        @overload
+        def __get__(self, instance: None, owner: type | None = None) -> per_process[Value]: ...
+        @overload
+        def __get__(self, instance: object, owner: type | None = None) -> Value: ...
+
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
             return self
@@ -90,5 +93,4 @@ def _forget_parents_values() -> None:
     _builders.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_parents_values)
+after_fork(_forget_parents_values)

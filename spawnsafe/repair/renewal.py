@@ -14,6 +14,7 @@ from typing import Any, ClassVar
 from spawnsafe.kinds.judge import PRIVATE_MARK, Scope
 from spawnsafe.kinds.threads import LOCK_TYPES, renew
 from spawnsafe.program.ownership import ATOMS, frames
+from spawnsafe.system.weakly import weakly
 
 _MAPPINGS = (dict, OrderedDict, defaultdict)
 _CONTAINERS = frozenset({list, tuple, deque, *_MAPPINGS})
@@ -127,6 +128,7 @@ def _renew_if_inside(lock: Any) -> Any:
 
 
 setattr(_renew_if_inside, PRIVATE_MARK, True)
+_LOCK_REDUCER = weakly(_renew_if_inside)
 
 
 def renew_locks_within(cls: Any) -> None:
@@ -149,7 +151,7 @@ def renew_locks_within(cls: Any) -> None:
     if not hasattr(cls, "__copy__"):
         cls.__copy__ = _shallow_copy
     for lock_type in LOCK_TYPES:
-        copyreg.dispatch_table.setdefault(lock_type, _renew_if_inside)
+        copyreg.dispatch_table.setdefault(lock_type, _LOCK_REDUCER)
 
 
 def _shallow_copy(self: Any) -> Any:

@@ -1,0 +1,28 @@
+"""Callbacks for the tables that outlive every module.
+
+Held strongly there, a function of ours would keep the user's globals alive past the point at which
+Python finalizes them in good order, and a file that the program left open could lose its end.
+"""
+
+from __future__ import annotations
+
+import os
+from _weakref import proxy
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_kept: list[object] = []
+
+
+def weakly(function: Callable[..., Any]) -> Any:
+    """It lives as long as spawnsafe's modules do."""
+    _kept.append(function)
+    return proxy(function)
+
+
+def after_fork(function: Callable[[], object]) -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=weakly(function))
