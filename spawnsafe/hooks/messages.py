@@ -175,7 +175,8 @@ def decode(data: Any, recover: Recover | None = None, describe: Describe | None 
     except Exception as error:
         from spawnsafe.hooks.arrival import LoadFailure
 
-        failure = LoadFailure(error, unpickler, BytesIO(data), describe)
+        failure = LoadFailure(error, unpickler, BytesIO(data := bytes(data)), describe)
+        del unpickler  # it may hold the caller's view
         if recover := recover or recoveries.get(failure.root_name):
             return recover(failure, data)
         failure.annotate()
@@ -183,7 +184,10 @@ def decode(data: Any, recover: Recover | None = None, describe: Describe | None 
 
 
 def _loads(data: Any, /, **options: Any) -> Any:
-    return pickle.loads(data, **options) if options or not settings.installed else decode(data)
+    try:
+        return pickle.loads(data, **options) if options or not settings.installed else decode(data)
+    finally:
+        del data  # in a traceback, a view could be collected after its BytesIO, which crashes 3.12.1
 
 
 def patch(reduction: Any, patches: Patches) -> None:
