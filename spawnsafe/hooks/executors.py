@@ -17,11 +17,36 @@ if TYPE_CHECKING:
 _on_the_way: weakref.WeakKeyDictionary[Any, tuple[dict, Any]] = weakref.WeakKeyDictionary()
 
 
+class _LockUntilClosed:
+    """The executor's lock, for a feeder that reports a failure.
+
+    Python 3.12 and 3.13.0 close the queue and wait for the feeder while they hold that lock.
+    """
+
+    def __init__(self, attributes: dict) -> None:
+        self._lock, self._attributes, self._held = attributes["shutdown_lock"], attributes, False
+
+    def __enter__(self) -> None:
+        while not (self._held or self._attributes["_closed"]):
+            self._held = self._lock.acquire(timeout=0.05)
+
+    def __exit__(self, *error: object) -> None:
+        self._attributes["shutdown_lock"] = self._lock
+        if self._held:
+            self._lock.release()
+
+
 def _encode(item: Any) -> bytes:
     from spawnsafe.hooks import tasks
 
     attributes, site = _on_the_way.pop(item, ({}, None))
-    return tasks.TaskEncoder(attributes).encode(item, functools.partial(routes.of_executor_task, site=site))
+    route = functools.partial(routes.of_executor_task, site=site)
+    try:
+        return tasks.TaskEncoder(attributes).encode(item, route)
+    except Exception:
+        if "shutdown_lock" in attributes:
+            attributes["shutdown_lock"] = _LockUntilClosed(attributes)
+        raise
 
 
 def patch(process: Any, patches: Patches) -> None:
