@@ -50,8 +50,8 @@ def main(arguments):
     for section in [each for each in arguments if each != "--write"] or SECTIONS:
         text = table(*SECTIONS[section])
         if "--write" in arguments:
-            old = re.compile(rf"^## {SECTIONS[section][0]}\n\n(\|.*\n)*", re.MULTILINE)
-            PAGE.write_text(old.sub(lambda _, text=text: text + "\n", PAGE.read_text("utf-8")), "utf-8")
+            old = re.compile(rf"^## {SECTIONS[section][0]}\n\n(\|.*\n)*\n?", re.MULTILINE)
+            PAGE.write_text(old.sub(f"{text}\n\n", PAGE.read_text("utf-8")), "utf-8")
 
 
 if __name__ == "__main__":
