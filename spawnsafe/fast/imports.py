@@ -67,3 +67,7 @@ def wanted_by(process: object) -> list[str]:
             + _installed_behind(list(dict.fromkeys(map(_module_of, code))))
         )
     )
+
+
+def packages(modules: list[str]) -> set[str]:
+    return {name.partition(".")[0] for name in modules}

@@ -79,7 +79,7 @@ def patch_contexts(context: Any, patches: Patches) -> None:
 def _popen(original: Any, method: str, process: Any) -> Any:
     if not settings.fast:
         return original(process)
-    from spawnsafe.hooks.template import popen
+    from spawnsafe.hooks.template_choice import popen
 
     return popen(process, method, original)
 

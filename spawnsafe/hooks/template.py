@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import io
-import itertools
 import os
 import pickle
 import socket
-import sys
 import tempfile
 import threading
 from contextlib import ExitStack, suppress
@@ -16,26 +14,15 @@ from multiprocessing import context, current_process, forkserver, popen_forkserv
 from spawnsafe.fast import imports, purity
 from spawnsafe.hooks import launch, start
 from spawnsafe.hooks.template_server import FDS_PER_MESSAGE, Inherited
-from spawnsafe.system.weakly import after_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_MOST_TEMPLATES = 3
-_WORTH_A_TEMPLATE = 3  # with no package to import, it takes about this many workers to pay for one
-_light_starts = itertools.count()
-_templates: list[Template] = []
-_choosing = threading.Lock()
-
-
-def _packages(modules: list[str]) -> set[str]:
-    return {name.partition(".")[0] for name in modules}
-
 
 class Template:
     def __init__(self, modules: list[str]) -> None:
-        self.packages = _packages(modules)
+        self.packages = imports.packages(modules)
         self._environment = dict(os.environ)
         self._settings = purity.process_settings(), spawn.get_executable()
         self.server: Any = forkserver.ForkServer()
@@ -88,6 +75,9 @@ class Template:
             return "this process's user, limits, signals or CPUs have changed since the template started"
         return None if self.is_alive() else "the template has died"
 
+    def start(self, process: Any, method: str) -> Popen:
+        return Popen(process, self, method)
+
     def let_go(self) -> int | None:
         """The template exits once nobody holds the other end of this pipe."""
         pid, self.server._forkserver_pid = self.server._forkserver_pid, None
@@ -135,49 +125,3 @@ class Popen(popen_forkserver.Popen):
         with open(pipe, "wb", closefd=False) as file:
             file.write(buffer.getbuffer())
         self.pid = forkserver.read_signed(self.sentinel)
-
-
-def _server_is_warm_already() -> bool:
-    """The program has its own preload list, or this Python's fork server imports the script."""
-    imports_script = "init_main_from_path" in forkserver.ForkServer.ensure_running.__code__.co_consts
-    return imports_script or forkserver._forkserver._preload_modules != ["__main__"]  # type: ignore[attr-defined]
-
-
-def _choose(modules: list[str]) -> Template:
-    with _choosing:
-        covering = (template for template in _templates if _packages(modules) <= template.packages)
-        template = min(covering, key=lambda template: len(template.packages), default=None)
-        if template is None and len(_templates) < _MOST_TEMPLATES:
-            _templates.append(template := Template(modules))
-        return template or max(_templates, key=lambda template: len(template.packages & _packages(modules)))
-
-
-def popen(process: Any, method: str, original: Any) -> Any:
-    if getattr(sys, "frozen", False) or (method == "forkserver" and _server_is_warm_already()):
-        return original(process)
-    spawn._check_not_importing_main()  # type: ignore[attr-defined]
-    launch.notice_missing_guard()
-    if "gevent.monkey" in sys.modules or "eventlet.patcher" in sys.modules:
-        objection: str | None = "the program patches modules before it imports its packages"
-    else:
-        modules = imports.wanted_by(process)
-        if not modules and next(_light_starts) < _WORTH_A_TEMPLATE:
-            return original(process)
-        template = _choose(modules)
-        objection = template.objection()
-    if objection is None:
-        return Popen(process, template, method)
-    from spawnsafe.report.publish import say_once
-
-    say_once(f"workers start by plain {method}, because {objection}")
-    return original(process)
-
-
-def _let_go_in_child() -> None:
-    global _choosing
-    _choosing = threading.Lock()
-    while _templates:
-        _templates.pop().let_go()
-
-
-after_fork(_let_go_in_child)
