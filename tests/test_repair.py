@@ -2,6 +2,7 @@ import copy
 import copyreg
 import operator
 import pickle
+import sys
 
 import pytest
 
@@ -297,3 +298,22 @@ def test_a_class_by_value_is_not_defined_a_second_time(run):
         """,
         "--fix",
     ).printed("[('small', 1)] SMALL 4 1")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="the ledger has no lock there")
+def test_of_workers_that_meet_the_same_repair_at_once_only_one_announces_it(run):
+    run("""
+        from spawnsafe.system import ledger
+        def race(barrier, firsts):
+            for key in range(300):
+                barrier.wait()
+                if ledger.is_first(str(key)):
+                    with firsts.get_lock():
+                        firsts.value += 1
+        if __name__ == "__main__":
+            barrier, firsts = mp.Barrier(3), mp.Value("i")
+            workers = [mp.Process(target=race, args=(barrier, firsts)) for _ in range(3)]
+            for step in (mp.Process.start, mp.Process.join):
+                list(map(step, workers))
+            print(firsts.value)
+    """).printed("300")

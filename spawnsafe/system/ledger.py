@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from spawnsafe.system.anonymous import AnonymousFile
 
 _SLOTS = 4096
@@ -35,7 +37,9 @@ def is_first(key: str) -> bool:
     start = int.from_bytes(digest, "little") % _SLOTS * 8
     try:
         with _shared.map() as table:
-            # Unlocked: a lost race or a reused slot only repeats a message.
+            # Closing the map unlocks it. On Windows a lost race repeats a message, as does a reused slot.
+            if hasattr(os, "lockf"):
+                os.lockf(_shared.fd, os.F_LOCK, 0)
             seen, table[start : start + 8] = table[start : start + 8], digest
     except OSError:
         return True
