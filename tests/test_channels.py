@@ -331,3 +331,28 @@ def test_a_task_that_fails_to_pickle_as_its_executor_shuts_down_still_raises(run
         """,
         timeout=30,
     ).printed("True")
+
+
+def test_a_fork_in_the_middle_of_a_feeders_late_import_does_not_hang_the_child(run):
+    run(
+        """
+        halfway, parent = threading.Event(), os.getpid()
+        def linger(event, arguments):
+            if event == "exec" and arguments[0].co_filename.endswith("table.py") and os.getpid() == parent:
+                halfway.set()
+                time.sleep(0.5)
+        def echo(questions, answers):
+            answers.put(questions.get())
+        sys.addaudithook(linger)
+        questions, answers = mp.Queue(), mp.Queue()
+        questions.put("heard")
+        assert halfway.wait(10)
+        (worker := mp.Process(target=echo, args=(questions, answers))).start()
+        try:
+            print(answers.get(timeout=10))
+        finally:
+            worker.kill()
+        """,
+        "--fix",
+        method="fork",
+    ).printed("heard")
