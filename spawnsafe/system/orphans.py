@@ -12,7 +12,6 @@ from importlib import _bootstrap
 
 from spawnsafe.system import settings
 
-# Only what spawnsafe may have been importing: a user's module must never run a second time.
 _PACKAGES = ("spawnsafe", "cloudpickle", "dill", "psutil")
 
 
@@ -21,10 +20,11 @@ def forget_orphaned_imports() -> None:
         return
     locks = getattr(_bootstrap, "_module_locks", {})
     for name, reference in list(locks.items()):
-        package = name.partition(".")[0]
-        if package not in _PACKAGES and package not in sys.stdlib_module_names:
+        if getattr(reference(), "owner", None) == get_ident():
             continue
-        if getattr(reference(), "owner", None) != get_ident():
-            locks.pop(name, None)
-            if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
-                del sys.modules[name]
+        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+            package = name.partition(".")[0]
+            if package not in _PACKAGES and package not in sys.stdlib_module_names:
+                continue  # a user's module must neither run twice nor be used half made
+            del sys.modules[name]
+        locks.pop(name, None)
