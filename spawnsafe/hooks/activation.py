@@ -6,9 +6,7 @@ from _thread import RLock
 
 from spawnsafe.hooks import messages, start
 from spawnsafe.hooks.patching import Patches
-from spawnsafe.system import settings
-from spawnsafe.system.orphans import forget_orphaned_imports
-from spawnsafe.system.weakly import after_fork
+from spawnsafe.system import forks, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +17,7 @@ _changing = RLock()
 _pickling: Patches | None = None  # all that @picklable needs
 _channels: Patches | None = None
 
-after_fork(forget_orphaned_imports)
+forks.watch()
 
 
 def _lazily(name: str) -> Callable[[Any, Patches], None]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import pickle
 import sys
 from contextlib import suppress
-from functools import cached_property
 
 from spawnsafe.hooks import routes
 from spawnsafe.hooks.messages import plain_dump
@@ -36,10 +35,14 @@ class Transfer(Sender):
         self.describe = describe or routes.of_message
         self.repair: Repair | None = None
         self.seen: list[Any] = []  # the objects that needed a closer look
+        # Not cached properties: before Python 3.12 those take a lock that a fork can leave held.
+        self._route: routes.Route | None = None
+        self._strong_references: Any = None
 
-    @cached_property
+    @property
     def route(self) -> routes.Route:
-        return self.describe(self.payload)
+        self._route = self._route or self.describe(self.payload)
+        return self._route
 
     def new_trip(self) -> Trip:
         return Trip(
@@ -60,10 +63,11 @@ class Transfer(Sender):
         return not self.starting and self.route.site is not None and catches_pickling_errors(*self.route.site)
 
     def holds(self, obj: object) -> bool:
+        if self._strong_references is None:
+            self._strong_references = self._search_strong_references()
         return self._strong_references.reaches(obj)
 
-    @cached_property
-    def _strong_references(self) -> Any:
+    def _search_strong_references(self) -> Any:
         from spawnsafe.diagnose.graph import Graph
         from spawnsafe.diagnose.search import Search
 

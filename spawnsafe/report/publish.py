@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from spawnsafe.report.errors import TransferError, TransferWarning
 from spawnsafe.report.model import Finding, Report
 from spawnsafe.report.text import escape, headline
-from spawnsafe.system import ledger, settings
+from spawnsafe.system import forks, ledger, settings
 
 _OPENING = "spawnsafe: "
 
@@ -69,7 +69,8 @@ def warn(report: Report) -> None:
 
 def warn_text(text: str) -> None:
     try:
-        warnings.warn_explicit(text, TransferWarning, "<spawnsafe>", 0, module="spawnsafe")
+        with forks.speaking:
+            warnings.warn_explicit(text, TransferWarning, "<spawnsafe>", 0, module="spawnsafe")
     except TransferWarning:
         # A blanket -W error must not stop a program halfway through a send. Naming the class does.
         if any(entry[0] == "error" and entry[2] is TransferWarning for entry in warnings.filters):
@@ -82,7 +83,7 @@ def _key(found: Finding) -> str:
 
 
 def say(text: str) -> None:
-    with suppress(AttributeError, OSError, ValueError):  # no standard error, or a closed one
+    with forks.speaking, suppress(AttributeError, OSError, ValueError):  # no standard error, or a closed one
         sys.stderr.write(text + "\n")
         sys.stderr.flush()
 

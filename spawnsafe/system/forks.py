@@ -1,0 +1,56 @@
+"""Keeps a forked child from waiting on what spawnsafe was doing in a queue's or a pool's thread.
+
+That thread is gone in the child, but still owns the locks that it had: of a module that it was
+importing, of standard error, and from Python 3.14 of the warnings machinery.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from _thread import RLock, get_ident
+from contextlib import suppress
+from importlib import _bootstrap
+
+from spawnsafe.system import settings
+from spawnsafe.system.weakly import weakly
+
+_PACKAGES = ("spawnsafe", "cloudpickle", "dill", "psutil")
+
+speaking = RLock()  # held while a warning or a message is given, which a fork waits out
+
+
+def watch() -> None:
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(
+            before=weakly(_before), after_in_parent=weakly(_in_parent), after_in_child=weakly(_in_child)
+        )
+
+
+def _before() -> None:
+    speaking.acquire(timeout=1)  # the speaker may itself be waiting for this thread
+
+
+def _in_parent() -> None:
+    with suppress(RuntimeError):
+        speaking.release()
+
+
+def _in_child() -> None:
+    global speaking
+    speaking = RLock()
+    if settings.installed or settings.has_decorated:
+        _forget_orphaned_imports()
+
+
+def _forget_orphaned_imports() -> None:
+    locks = getattr(_bootstrap, "_module_locks", {})
+    for name, reference in list(locks.items()):
+        if getattr(reference(), "owner", None) == get_ident():
+            continue
+        if getattr(getattr(sys.modules.get(name), "__spec__", None), "_initializing", False):
+            package = name.partition(".")[0]
+            if package not in _PACKAGES and package not in sys.stdlib_module_names:
+                continue  # a user's module must neither run twice nor be used half made
+            del sys.modules[name]
+        locks.pop(name, None)
