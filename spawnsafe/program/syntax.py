@@ -7,13 +7,15 @@ import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 
+from spawnsafe.system import forks
+
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
 def parse(source: str | bytes) -> ast.Module:
     """Source that cannot be parsed counts as empty: it only costs a line number or a hint."""
     try:
-        with warnings.catch_warnings():  # the compiler has already said these once
+        with forks.speaking, warnings.catch_warnings():  # the compiler has already said these once
             warnings.simplefilter("ignore")
             return ast.parse(source)
     except (SyntaxError, ValueError, RecursionError):

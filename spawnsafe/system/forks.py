@@ -17,7 +17,7 @@ from spawnsafe.system.weakly import weakly
 
 _PACKAGES = ("spawnsafe", "cloudpickle", "dill", "psutil")
 
-speaking = RLock()  # held while a warning or a message is given, which a fork waits out
+speaking = RLock()  # held around each use of `warnings` or standard error, which a fork waits out
 
 
 def watch() -> None:
