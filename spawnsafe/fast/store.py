@@ -13,7 +13,7 @@ from collections import Counter
 
 from spawnsafe.kinds.arrays import bases
 from spawnsafe.system.anonymous import AnonymousFile
-from spawnsafe.system.weakly import after_fork
+from spawnsafe.system.weakly import at_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -115,4 +115,4 @@ def _forget_in_child() -> None:
     _copies.clear()
 
 
-after_fork(_forget_in_child)
+at_fork(after_in_child=_forget_in_child)

@@ -9,7 +9,7 @@ from multiprocessing import spawn
 
 from spawnsafe.fast import imports
 from spawnsafe.hooks import launch
-from spawnsafe.system.weakly import after_fork
+from spawnsafe.system.weakly import at_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -72,4 +72,4 @@ def _let_go_in_child() -> None:
         _templates.pop().let_go()
 
 
-after_fork(_let_go_in_child)
+at_fork(after_in_child=_let_go_in_child)

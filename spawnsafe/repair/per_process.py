@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 from spawnsafe.kinds import table
 from spawnsafe.kinds.judge import Scope
 from spawnsafe.repair.renewal import inherited_method, map_state
-from spawnsafe.system.weakly import after_fork
+from spawnsafe.system.weakly import at_fork
 
 Value = TypeVar("Value")
 
@@ -93,4 +93,4 @@ def _forget_parents_values() -> None:
     _builders.clear()
 
 
-after_fork(_forget_parents_values)
+at_fork(after_in_child=_forget_parents_values)

@@ -6,14 +6,13 @@ importing, of standard error, and from Python 3.14 of the warnings machinery.
 
 from __future__ import annotations
 
-import os
 import sys
 from _thread import RLock, get_ident
 from contextlib import suppress
 from importlib import _bootstrap
 
 from spawnsafe.system import settings
-from spawnsafe.system.weakly import weakly
+from spawnsafe.system.weakly import at_fork
 
 _PACKAGES = ("spawnsafe", "cloudpickle", "dill", "psutil")
 
@@ -21,10 +20,7 @@ speaking = RLock()  # held around each use of `warnings` or standard error, whic
 
 
 def watch() -> None:
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(
-            before=weakly(_before), after_in_parent=weakly(_in_parent), after_in_child=weakly(_in_child)
-        )
+    at_fork(before=_before, after_in_parent=_in_parent, after_in_child=_in_child)
 
 
 def _before() -> None:

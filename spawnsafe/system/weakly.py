@@ -23,6 +23,7 @@ def weakly(function: Callable[..., Any]) -> Any:
     return proxy(function)
 
 
-def after_fork(function: Callable[[], object]) -> None:
+def at_fork(**hooks: Callable[[], object]) -> None:
+    """Takes the keywords of `os.register_at_fork`."""
     if hasattr(os, "register_at_fork"):
-        os.register_at_fork(after_in_child=weakly(function))
+        os.register_at_fork(**{moment: weakly(hook) for moment, hook in hooks.items()})
