@@ -38,6 +38,11 @@ def cpython(session):
     session.run("python", "tools/cpython_suites.py", *session.posargs)
 
 
+@nox.session(python="3.11")
+def projects(session):
+    session.run("python", "tools/real_projects.py", *session.posargs)
+
+
 @nox.session
 def windows(session):
     """conda-forge's Windows Python has no working pip under Wine, so packages are installed from outside."""
