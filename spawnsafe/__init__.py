@@ -1,6 +1,8 @@
 """Explains, and when asked repairs, what breaks when multiprocessing uses spawn or forkserver.
 
 Importing this package changes nothing, and loads nothing else until a name is used.
+
+PYTEST_DONT_REWRITE, or pytest warns that `spawnsafe run -m pytest` has imported its plugin already.
 """
 
 TYPE_CHECKING = False

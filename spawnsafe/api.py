@@ -9,7 +9,7 @@ from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
     from typing import Any, TypeVar
 
     from spawnsafe.report.model import Report
@@ -30,21 +30,31 @@ class Installation:
         activation.configure(self._before)
 
 
-def install(*, fix: bool = False, fast: bool = False) -> Installation:
+def install(
+    *, fix: bool = False, fast: bool = False, inherit: bool = True, packages: Iterable[str] = ()
+) -> Installation:
     """Explains failures to move things between processes, here and in every worker started from here.
 
     With `fix`, also repairs what can be repaired. With `fast`, starts workers faster.
+    Without `inherit`, a worker keeps all that its own import of the program defines. `packages` names
+    installed packages that count as the program's own.
     A script's own call does not switch off what `spawnsafe run` was asked for.
     """
     before = settings.snapshot()
-    modes = {"fix": fix or "fix" in settings.demanded, "fast": fast or "fast" in settings.demanded}
+    demanded, named = settings.demanded, [packages] if isinstance(packages, str) else packages
+    modes = {
+        "fix": fix or "fix" in demanded,
+        "fast": fast or "fast" in demanded,
+        "inherit": inherit and "no-inherit" not in demanded,
+        "packages": tuple(dict.fromkeys([*settings.packages, *named])),
+    }
     activation.configure({"installed": True, "origin": settings.origin or os.getpid(), **modes})
     return Installation(before)
 
 
 def uninstall() -> None:
     """Undoes `install`. Classes decorated with `picklable` keep working."""
-    activation.configure({"installed": False, "fix": False, "fast": False})
+    activation.configure({"installed": False, "fix": False, "fast": False, "packages": ()})
 
 
 def check(obj: object) -> Report:

@@ -14,12 +14,15 @@ if TYPE_CHECKING:
     from typing import NoReturn
 
 USAGE = """\
-usage: spawnsafe run [--fix] [--fast] [--start-method METHOD] [--report FILE] (SCRIPT | -m MODULE) [ARG ...]
+usage: spawnsafe run [--fix] [--fast] [--no-inherit] [--package NAME] [--start-method METHOD]
+                     [--report FILE] (SCRIPT | -m MODULE) [ARG ...]
 
 Runs a Python program, and explains what cannot be moved between its processes.
 
   --fix                  repair what can be repaired, so that it runs as under fork
   --fast                 start spawned workers faster, and let them share large arrays
+  --no-inherit           let workers keep what their own import of the program defines
+  --package NAME         count this installed package as the program's own; may be repeated
   --start-method METHOD  spawn, forkserver or fork, unless the program chooses for itself
   --report FILE          also write every process's findings to FILE, as JSON lines
 """
@@ -34,7 +37,7 @@ def _stop(message: str) -> NoReturn:
 
 def _parse(words: list[str]) -> tuple[dict[str, str], list[str]]:
     """The options, and the program's own command line."""
-    options = {}
+    options: dict[str, str] = {}
     while words and words[0].startswith("-") and words[0] != "-":
         word = words.pop(0)
         name, has_value, value = word.partition("=")
@@ -43,15 +46,17 @@ def _parse(words: list[str]) -> tuple[dict[str, str], list[str]]:
             raise SystemExit(0)
         if word == "--":
             break
-        if word in ("--fix", "--fast"):
+        if word in ("--fix", "--fast", "--no-inherit"):
             options[word[2:]] = ""
         elif word == "-m":
             options["module"] = ""
             break
-        elif name not in ("--start-method", "--report"):
+        elif name not in ("--start-method", "--report", "--package"):
             _stop(f"unknown option {word}; see 'spawnsafe --help'")
         elif not has_value and not words:
             _stop(f"{name} needs a value")
+        elif name == "--package":
+            options["package"] = f"{options.get('package', '')} {value if has_value else words.pop(0)}"
         else:
             options[name[2:]] = value if has_value else words.pop(0)
     return options, words
@@ -86,8 +91,8 @@ def main(arguments: list[str] | None = None) -> None:
         program = runner.find_module(command) if "module" in options else runner.find_script(command)
     except runner.NotFound as problem:
         _stop(str(problem))
-    settings.note_threads, settings.demanded = True, tuple(options.keys() & {"fix", "fast"})
+    settings.note_threads, settings.demanded = True, tuple(options.keys() & {"fix", "fast", "no-inherit"})
     if "report" in options:
         settings.report_file = _start_report(options["report"])
-    api.install()
+    api.install(packages=options.get("package", "").split())
     program.run()

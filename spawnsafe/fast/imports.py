@@ -16,7 +16,7 @@ from spawnsafe.program.ownership import (
     is_users_module,
     module_vars,
 )
-from spawnsafe.script.reach import Reach, search_data
+from spawnsafe.program.reach import Reach, code_in
 
 
 def _module_of(value: object) -> object:
@@ -58,9 +58,9 @@ def _wanted_by_script(path: str | None) -> list[str]:
 
 def wanted_by(process: object) -> list[str]:
     """In the order in which the script imports them."""
-    code = search_data(process)[0]
+    code = code_in(process)
     if reimport.script_path() is None:  # its functions go by value, with the modules that they use
-        code += Reach(code, every_method=True).reads.values()
+        code += Reach(every_method=True).add(code).globals.values()
     return list(
         dict.fromkeys(
             _wanted_by_script(reimport.script_path())

@@ -8,12 +8,34 @@ import sys
 from multiprocessing import reduction, spawn
 
 from spawnsafe.hooks import activation
-from spawnsafe.script import overwrites
+from spawnsafe.state.imports import Imports
 from spawnsafe.system import ledger, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
+
+
+_imports: Imports | None = None
+_arrived: dict[int, object] = {}
+
+
+def _own_imports() -> Imports:
+    global _imports
+    if _imports is None or _imports.fix != settings.fix:
+        _imports = Imports(fix=settings.fix)
+    return _imports
+
+
+def note_arrived(objects: dict[int, object]) -> None:
+    """The globals that are in the payload too, by their rows."""
+    _arrived.update(objects)
+
+
+def unmerged_files() -> list[Any]:
+    """The snapshots that this worker's own workers need, for the modules that it has not imported."""
+    inheritances = _imports.inheritances if _imports and _imports.fix and settings.fix else []
+    return [each.table.file for each in inheritances if each.awaits_imports]
 
 
 def boot_server(mode: dict[str, Any]) -> None:
@@ -25,10 +47,10 @@ def boot_server(mode: dict[str, Any]) -> None:
             return
         activation.configure(mode["settings"])
         try:
-            with overwrites.Watch(settings.origin, repair=settings.fix):
+            with _own_imports().of_script():
                 original(path)
         except RuntimeError as error:
-            from spawnsafe.script.guard import explain
+            from spawnsafe.state.main_guard import explain
 
             if explain(error) is None:
                 raise
@@ -94,15 +116,15 @@ class _Startup:
     def prepare(self, data: dict[str, Any]) -> None:
         spawn.prepare, orders = self._prepare, self._orders
         if "environment" in orders and orders["environment"] != os.environ and "template" not in orders:
-            from spawnsafe.script import environment
+            from spawnsafe.state import environment
 
             environment.inherit(orders["environment"], repair=settings.fix)
         try:
-            with overwrites.Watch(settings.origin, repair=settings.fix):
+            with _own_imports().of_script():
                 self._prepare(data)
         except BaseException as error:
             self._discard_payload(sys._getframe(1).f_locals.get("from_parent"))
-            from spawnsafe.script.guard import explain
+            from spawnsafe.state.main_guard import explain
 
             if report := explain(error):
                 from spawnsafe.report import publish
@@ -110,9 +132,16 @@ class _Startup:
                 error.args = ("a worker tried to start workers while it imported the script",)
                 publish.attach(error.with_traceback(None), report)
             self._give_up(error, explained=report is not None)
-        overwrites.connect(orders.get("files", {}))
         activation.configure(orders["settings"])  # the top level may have called install() with less
+        if "state" in orders and settings.fix:
+            self._inherit()
         vars(reduction)["pickle"] = self
+
+    def _inherit(self) -> None:
+        _own_imports().inherit(
+            self._orders["state"], inherit=settings.inherit, by_name=self._orders["by_name"]
+        )
+        _own_imports().listen()
 
     def __getattr__(self, name: str) -> Any:
         return getattr(pickle, name)
@@ -128,7 +157,7 @@ class _Startup:
             source = _Recording(pipe)
             unpickler = pickle.Unpickler(source)
         try:
-            return unpickler.load()
+            process = unpickler.load()
         except Exception as error:
             from spawnsafe.hooks import routes
             from spawnsafe.hooks.arrival import LoadFailure
@@ -138,6 +167,20 @@ class _Startup:
                 error, unpickler, source.replay(), lambda process: routes.of_process(process, method)
             )
             self._give_up(failure.annotate(), explained=failure.report is not None)
+        if "state" in self._orders:
+            try:
+                if not settings.fix:
+                    self._inherit()
+                for each in _own_imports().inheritances:
+                    each.receive_payload(process, _arrived)
+                    _arrived.clear()
+            except Exception as fault:
+                if settings.fix or isinstance(fault, Warning):
+                    raise
+                from spawnsafe.hooks.transfer import confess
+
+                confess(fault)
+        return process
 
     def _discard_payload(self, pipe: Any) -> None:
         """A parent with a large payload is still writing it, and would wait for ever."""

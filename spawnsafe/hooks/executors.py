@@ -37,12 +37,10 @@ class _LockUntilClosed:
 
 
 def _encode(item: Any) -> bytes:
-    from spawnsafe.hooks import tasks
-
     attributes, site = _on_the_way.pop(item, ({}, None))
     route = functools.partial(routes.of_executor_task, site=site)
     try:
-        return tasks.TaskEncoder(attributes).encode(item, route)
+        return messages.encode(item, route)
     except Exception:
         if "shutdown_lock" in attributes:
             attributes["shutdown_lock"] = _LockUntilClosed(attributes)

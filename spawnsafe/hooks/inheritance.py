@@ -1,39 +1,72 @@
-"""Adds to a payload the state that a forked worker would have had."""
+"""Adds to a starting worker's payload the state that a forked worker would have had."""
 
 from __future__ import annotations
 
 import pickle
-from contextlib import contextmanager
+import sys
+import weakref
+from functools import partial
 from io import BytesIO
-from multiprocessing.reduction import ForkingPickler
+from itertools import chain, compress
+from multiprocessing import context
+from operator import ne
 
-from spawnsafe.hooks.routes import Route
-from spawnsafe.hooks.transfer import Transfer, confess
+from spawnsafe.hooks import child, routes
+from spawnsafe.hooks.transfer import Transfer
 from spawnsafe.kinds import table
-from spawnsafe.kinds.code import has_name
 from spawnsafe.kinds.kind import Call
+from spawnsafe.program.ownership import class_module
 from spawnsafe.repair.onepass import Repair
-from spawnsafe.report.outcomes import CARRIED
 from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable
     from typing import Any
 
-    from spawnsafe.script.estate import Estate
-    from spawnsafe.script.survey import Candidate
+    from spawnsafe.state.snapshot import Snapshot
+
+_snapshots: weakref.WeakKeyDictionary[Any, Snapshot] = weakref.WeakKeyDictionary()
 
 
-def _bequeath(transfer: Transfer, buffer: BytesIO, candidates: list[Candidate], *, values: bool) -> None:
-    """In the payload's own pickle, so that a global which is also an argument stays one object."""
-    if not values:  # only repair could name the other owners
-        candidates = [each for each in candidates if type(each.key[0]) is str or has_name(each.key[0])]
-    if candidates:
-        from spawnsafe.script.bequest import Bequest, settle_all
+def is_asked_by_name(process: Any, method: str) -> bool:
+    """Whether the program chose this start method for this worker, and did not just leave it the default."""
+    if isinstance(process, context.Process) or routes.is_loader_worker(process):
+        return False
+    return method in settings.methods_named or method != context._default_context.get_start_method(True)  # type: ignore[attr-defined]
 
-        call = Call(settle_all, [Bequest(each, with_value=values) for each in candidates])
-        _append_copies(transfer, buffer, call, [(each.path, each.value) for each in candidates if values])
+
+def snapshot_for(popen: Any, process: Any) -> Snapshot:
+    """The workers of a pool, or of one epoch, share one. It lives as long as they may be sent code."""
+    from spawnsafe.state.snapshot import Snapshot
+
+    owner = routes.group_of(process) or popen
+    return _snapshots.get(owner) or _snapshots.setdefault(owner, Snapshot(fix=settings.fix))
+
+
+def taking(snapshot: Snapshot, transfer: Transfer) -> Callable[[], None]:
+    """The call that takes the snapshot. It still works once `start()` has dropped the Process's arguments."""
+    from spawnsafe.state.snapshot import MESSAGES, NO_CODE, TASKS
+
+    assert transfer.repair
+    process, later = transfer.payload, NO_CODE
+    if routes.group_of(process) is None:
+        modules = set(map(class_module, map(type, transfer.seen)))
+        later = MESSAGES if modules & {"multiprocessing.connection", "multiprocessing.managers"} else NO_CODE
+    elif not routes.is_loader_worker(process):
+        later = TASKS
+    code = [*transfer.repair.code, *(root for _, root in transfer.route.roots)]
+    return partial(snapshot.take, code, later, partial(_pickled, transfer.pickler))
+
+
+def _pickled(pickler: Any, objects: list[Any]) -> list[Any]:
+    """Those that are in the pickler's memo. Reading the memo itself costs as much as the pickling did."""
+    twin = pickle.Pickler(BytesIO())
+    twin.memo = pickler.memo
+    # In one call, so that no other thread runs between the two counts.
+    clear = map(pickle.Pickler.clear_memo, [twin])
+    counts = list(chain(map(sys.getrefcount, objects), clear, map(sys.getrefcount, objects)))
+    return list(compress(objects, map(ne, counts, counts[len(objects) + 1 :])))
 
 
 def _append_copies(transfer: Transfer, buffer: BytesIO, call: Call, roots: list) -> None:
@@ -45,95 +78,20 @@ def _append_copies(transfer: Transfer, buffer: BytesIO, call: Call, roots: list)
         transfer.append(buffer, transfer.afterwards(repair, roots))
 
 
-def _carried_code(repair: Repair) -> list[object]:
-    by_value = (
-        each
-        for each in repair.verdicts.values()
-        if "code" in each.kind.traits or each.kind.name == "generator"
-    )
-    return [verdict.obj for verdict in by_value if verdict.outcome == CARRIED]
-
-
-def _add_absent(transfer: Transfer, buffer: BytesIO) -> None:
-    if transfer.repair and settings.has_spawned and (code := _carried_code(transfer.repair)):
-        from spawnsafe.script.survey import absent_only
-
-        _bequeath(transfer, buffer, absent_only(code), values=True)
-
-
-def add_to_start(transfer: Transfer, buffer: BytesIO, estate: Estate | None) -> None:
+def add_to_start(transfer: Transfer, buffer: BytesIO, snapshot: Snapshot | None) -> None:
     assert transfer.repair
     if reducers := table.registered:
         _append_copies(transfer, buffer, Call(table.adopt, reducers), [("reducers", reducers)])
-    code = transfer.repair.code + _carried_code(transfer.repair)
-    if settings.fix:
-        _add_state(transfer, buffer, code, estate)
+    if snapshot is None:
         return
-    _add_absent(transfer, buffer)
-    if settings.installed:
-        add_comparisons(transfer, buffer, code, estate)
-
-
-def add_comparisons(transfer: Transfer, buffer: BytesIO, code: list[Any], estate: Estate | None) -> None:
-    """Explain mode's share, which sends no value and so no descriptor."""
-    with _harmless(buffer):
-        _add_state(transfer, buffer, code, estate)
-
-
-@contextmanager
-def _harmless(buffer: BytesIO) -> Iterator[None]:
-    """Outside fix mode an addition only serves a warning, so the payload goes without one that fails."""
-    end = buffer.tell() - 1
-    try:
-        yield
-    except Exception as fault:
-        if settings.fix:
-            raise
-        buffer.seek(end)
-        buffer.write(pickle.STOP)
-        buffer.truncate()
-        confess(fault)
-
-
-def _add_state(transfer: Transfer, buffer: BytesIO, code: list[Any], estate: Estate | None) -> None:
-    from spawnsafe.script import logs
-    from spawnsafe.script.survey import survey
-
-    candidates, reach = survey(code)
-    if estate:
-        candidates, opening = estate.at_start(candidates, reach)
-        transfer.append(buffer, [opening])
-    if reach.names.isdisjoint(logs.CONFIGURING) and (logging := logs.describe(with_handlers=settings.fix)):
-        handlers = [("logging", logging[-1])] if settings.fix else []
-        _append_copies(transfer, buffer, Call(logs.inherit, *logging), handlers)
-    _bequeath(transfer, buffer, candidates, values=settings.fix)
     if settings.fix:
-        from spawnsafe.script import catch_up, samples
+        if not snapshot.is_taken:
+            taking(snapshot, transfer)()
+        if shared := snapshot.with_payload:
+            _append_copies(transfer, buffer, Call(child.note_arrived, shared), [("a global", shared)])
+    if "logging" in sys.modules and settings.inherit:
+        from spawnsafe.state import logs
 
-        if taken := estate.samples if estate else list(samples.take()):
-            transfer.append(buffer, [Call(catch_up.catch_up, taken)])
-
-
-def add_to_message(transfer: Transfer, buffer: BytesIO, estate: Estate | None) -> None:
-    assert transfer.repair
-    if estate is None or not settings.fix:
-        _add_absent(transfer, buffer)
-    if estate is not None:
-        add_to_task(transfer, buffer, estate, transfer.repair.code + _carried_code(transfer.repair))
-
-
-def add_to_task(transfer: Transfer, buffer: BytesIO, estate: Estate, code: list[Any]) -> None:
-    with _harmless(buffer):
-        if call := estate.for_task(code, _pack):
-            transfer.append(buffer, [call])
-
-
-def _pack(candidates: list[Candidate]) -> bytes:
-    """A pickle of its own, which each worker of a pool loads once."""
-    buffer = BytesIO()
-    roots: Any = [(each.path, each.value) for each in candidates]
-    transfer = Transfer(ForkingPickler(buffer), None, None, lambda _: Route("a global", roots))
-    transfer.dump()
-    _bequeath(transfer, buffer, candidates, values=settings.fix)
-    transfer.close()
-    return buffer.getvalue()
+        if logging := logs.describe(with_handlers=settings.fix):
+            handlers = [("logging", logging[-1])] if settings.fix else []
+            _append_copies(transfer, buffer, Call(logs.inherit, *logging), handlers)

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import os
 import sys
-from _thread import get_ident
 from contextlib import suppress
-from functools import partial
 from io import BytesIO
 from multiprocessing import process as processes
 from multiprocessing.reduction import ForkingPickler
 
-from spawnsafe.hooks import inheritance, routes, start
+from spawnsafe.hooks import child, inheritance, routes
 from spawnsafe.hooks.messages import plain_dump
 from spawnsafe.hooks.seats import SEAT
 from spawnsafe.hooks.transfer import Transfer
-from spawnsafe.kinds import table
 from spawnsafe.kinds.kind import Call
 from spawnsafe.kinds.processes import must_outlive_start
 from spawnsafe.program import reimport
+from spawnsafe.program.modules import entry_package
 from spawnsafe.system import ledger, settings
-from spawnsafe.system.internals import Descriptor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +45,7 @@ def _boot_arguments(entry: str, orders: object, path: list[str]) -> tuple[str, d
 
 def notice_missing_guard() -> None:
     if settings.fix and not reimport.skips_script:
-        from spawnsafe.script import guard
+        from spawnsafe.state import main_guard as guard
 
         if place := guard.unguarded_line():
             reimport.skips_script = True
@@ -56,6 +53,8 @@ def notice_missing_guard() -> None:
 
 
 def _mode() -> dict[str, Any]:
+    if (package := entry_package()) and package not in settings.packages:
+        settings.packages += (package,)
     return {"settings": settings.snapshot(), "skips_script": reimport.skips_script}
 
 
@@ -70,7 +69,7 @@ def fork_server_command() -> str:
     return boot_command("boot_server", _mode())
 
 
-def _orders(popen: Any, process: Any) -> dict[str, Any]:
+def _orders(popen: Any, process: Any, *, with_state: bool = False) -> dict[str, Any]:
     orders = _mode() | {"method": popen.method, "ledger": ledger.share()}
     if seat := vars(process).get(SEAT):
         orders["seat"] = seat.file, seat.number
@@ -78,10 +77,9 @@ def _orders(popen: Any, process: Any) -> dict[str, Any]:
         orders["template"] = popen.standard_streams()
     if popen.method == "forkserver" or "template" in orders:
         orders["environment"] = dict(os.environ)
-    if settings.fix and not reimport.skips_script:
-        from spawnsafe.script.overwrites import parents_files
-
-        orders["files"] = {identity: Descriptor(fd) for identity, fd in parents_files().items()}
+    if with_state:
+        orders["state"] = [inheritance.snapshot_for(popen, process).file, *child.unmerged_files()]
+        orders["by_name"] = inheritance.is_asked_by_name(process, popen.method)
     return orders
 
 
@@ -96,34 +94,15 @@ def _write_preparation(preparation: dict, orders: dict[str, Any] | None, file: A
     plain_dump(ForkingPickler(file), preparation)
 
 
-def _estate(process: Any) -> Any:
-    """A pool's workers share one, which is kept on the queue that they all read."""
-    args = vars(process).get("_args")
-    is_executors = routes.function_name(vars(process).get("_target")) == "_process_worker"
-    if not settings.installed or not (
-        SEAT in vars(process) or (is_executors and args and hasattr(args[0], "pending_work_items"))
-    ):
-        return None
-    from spawnsafe.hooks.tasks import ESTATE
-    from spawnsafe.script.estate import Estate
-
-    attributes = vars(args[0])
-    return attributes.get(ESTATE) or attributes.setdefault(ESTATE, Estate())
-
-
 def _write_process(popen: Any, process: Any, pickler: Any, buffer: BytesIO, protocol: int | None) -> None:
     transfer = Transfer(pickler, process, protocol, lambda process: routes.of_process(process, popen.method))
+    snapshot = inheritance.snapshot_for(popen, process) if settings.installed else None
     try:
         repair = transfer.dump()
         transfer.append(buffer, transfer.afterwards(repair))
-        if settings.fix or settings.has_decorated or table.registered:
-            inheritance.add_to_start(transfer, buffer, _estate(process))
-        else:
-            compare = partial(inheritance.add_comparisons, transfer, buffer, repair.code, _estate(process))
-            if type(popen).__module__.endswith("popen_spawn_posix") and not settings.fast:
-                start.meanwhile[get_ident()] = compare  # the buffer is written only once the child exists
-            else:
-                compare()
+        inheritance.add_to_start(transfer, buffer, snapshot)
+        if snapshot and not snapshot.is_taken:
+            popen._spawnsafe_finish = inheritance.taking(snapshot, transfer)
         # Collected before the worker has opened them, semaphores vanish and shared blocks are reused.
         popen._spawnsafe_kept = [obj for obj in transfer.seen if must_outlive_start(obj)]
     finally:
@@ -140,7 +119,7 @@ def launch(
             _launch_plainly(popen, preparation, process, file, protocol, foreign)
             return
         notice_missing_guard()
-        orders = _orders(popen, process) if settings.installed else None
+        orders = _orders(popen, process, with_state=True) if settings.installed else None
         if settings.fast and orders:
             from spawnsafe.fast.cargo import Cargo
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import atexit
 import sys
 
+from spawnsafe.system.loaders import find_with
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -74,13 +76,10 @@ class Patches:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self._awaited:
             return None
-        others = [finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec")]
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec is not None:
-            spec.loader = _Loader(spec.loader, self._imported)  # type: ignore[assignment]
-        return spec
+        return find_with(self, name, path, self._run_and_patch)
 
-    def _imported(self, module: ModuleType) -> None:
+    def _run_and_patch(self, module: ModuleType, execute: Callable[[], None]) -> None:
+        execute()
         if patch := self._awaited.pop(module.__name__, None):
             self._apply(module, patch)
 
@@ -96,16 +95,3 @@ class Patches:
             else:
                 setattr(owner, name, original)
         self._applied.clear()
-
-
-class _Loader:
-    def __init__(self, loader: Any, then: Callable[[ModuleType], None]) -> None:
-        self._loader, self._then = loader, then
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._loader, name)
-
-    def exec_module(self, module: Any) -> None:
-        module.__spec__.loader = module.__loader__ = self._loader
-        self._loader.exec_module(module)
-        self._then(module)

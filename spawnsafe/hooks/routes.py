@@ -6,6 +6,7 @@ It reads real payloads, and the ghosts of payloads that would not load.
 from __future__ import annotations
 
 import sys
+from types import FunctionType
 
 from spawnsafe.program.ownership import class_name, frames, is_standard_file, own_attributes
 from spawnsafe.system.internals import spawning_popen
@@ -149,11 +150,22 @@ def of_message(message: Any) -> Route:
     return Route("a message", [("item", message)], site=caller())
 
 
-def batch_of(process: Any) -> object:
-    """Something that workers have in common only if they are started together, with no user code between."""
+def is_loader_worker(process: Any) -> bool:
+    target = own_attributes(process).get("_target")
+    return type(target) is FunctionType and target.__module__ == "torch.utils.data._utils.worker"
+
+
+def group_of(process: Any) -> object:
+    """An object that only the workers of one pool, or of one DataLoader epoch, have in common."""
     attributes = own_attributes(process)
-    args = attributes.get("_args", ())
-    if function_name(attributes.get("_target")) == "_worker_loop" and len(args) > 9:
-        return args[4]  # each epoch makes its own stop event
+    target, args = attributes.get("_target"), attributes.get("_args", ())
+    if is_loader_worker(process):  # each epoch makes its own stop event
+        return next((each for each in args if class_name(type(each)) == "Event"), None)
+    is_executors = type(target) is FunctionType and target.__module__ == "concurrent.futures.process"
+    return args[0] if is_executors or "_spawnsafe_seat" in attributes else None
+
+
+def batch_of(process: Any) -> object:
+    """The group, if its workers are being started together, with no user code between."""
     filling = (frame for frame in frames(sys._getframe()) if frame.f_code.co_name == "_repopulate_pool")
-    return args[0] if "_spawnsafe_seat" in attributes and next(filling, None) else None
+    return group_of(process) if is_loader_worker(process) or next(filling, None) else None

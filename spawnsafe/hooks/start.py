@@ -14,13 +14,10 @@ from spawnsafe.system.weakly import weakly
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
 # By thread: the boot code and descriptors for the template that it is about to start.
 next_server: dict[int, tuple[str, list[int]]] = {}
-# By thread: what is left to do for the worker that it is starting, while the interpreter comes up.
-meanwhile: dict[int, Callable[[], None]] = {}
 
 
 def patch_dump(reduction: Any, patches: Patches) -> None:
@@ -62,12 +59,33 @@ def patch_process(process: Any, patches: Patches) -> None:
             raise
         finally:
             internals.release_held()
-            meanwhile.pop(get_ident(), None)
+        # Explain mode's snapshot is taken while the worker's interpreter comes up.
+        if finish := getattr(self._popen, "__dict__", {}).pop("_spawnsafe_finish", None):
+            try:
+                finish()
+            except Exception as fault:
+                from spawnsafe.hooks.transfer import confess
+
+                confess(fault)
 
     patches.set(process.BaseProcess, "start", start)
 
 
 def patch_contexts(context: Any, patches: Patches) -> None:
+    original = context.BaseContext.get_context
+
+    @functools.wraps(original)
+    def get_context(self: Any, method: str | None = None) -> Any:
+        frame: Any = sys._getframe(1)
+        frame = frame.f_back if frame.f_code.co_name == "get_context" and frame.f_back else frame
+        if method and frame.f_globals.get("__name__") not in (
+            context.__name__,
+            "torch.utils.data.dataloader",
+        ):
+            settings.methods_named.add(method)
+        return original(self, method)
+
+    patches.set(context.BaseContext, "get_context", get_context)
     if sys.platform != "linux":
         return
     require(context, "SpawnProcess ForkServerProcess")
@@ -96,10 +114,7 @@ def patch_exec(util: Any, patches: Patches) -> None:
 
             at, (boot, fds) = servers[0], next_server.get(get_ident()) or (fork_server_command(), [])
             args, passfds = [*args[:at], f"{boot}; {args[at]}", *args[at + 1 :]], [*passfds, *fds]
-        pid: int = original(path, args, passfds)
-        if finish := meanwhile.pop(get_ident(), None):
-            finish()
-        return pid
+        return original(path, args, passfds)
 
     patches.set(util, "spawnv_passfds", spawnv_passfds)
 

@@ -16,7 +16,6 @@ from spawnsafe.hooks import messages, routes, seats
 from spawnsafe.hooks.pool_pipes import Pipes
 from spawnsafe.hooks.pool_worker import CHUNK_RUNNERS, NO_JOB, TAG, work
 from spawnsafe.hooks.seats import HOPELESS, INDEX, JOB, RECEIVED, SEAT, SEAT_SIZE, STATE, Seat
-from spawnsafe.hooks.tasks import TaskEncoder
 from spawnsafe.system.anonymous import AnonymousFile
 
 TYPE_CHECKING = False
@@ -33,7 +32,6 @@ class Supervisor:
         # Nothing here may refer to the pool, which terminates when it is collected.
         self._workers, self._jobs, self._size = pool._pool, pool._cache, pool._processes
         self._pipes, self._results = Pipes(pool), pool._outqueue
-        self._encode = TaskEncoder(vars(pool._inqueue)).encode
         self._initializer = routes.function_name(pool._initializer) if pool._initializer else None
         self._retries = pool._processes
         # For each task that was sent: its function, and whether it is a chunk of a `map`.
@@ -57,7 +55,7 @@ class Supervisor:
             self._pipes.send(messages.encode(None, None, TAG.pack(NO_JOB, 0)))
             return
         job, index, function, args, _ = task
-        data = b"" if self._failure else self._encode(task, self._route, TAG.pack(job, index))
+        data = b"" if self._failure else messages.encode(task, self._route, TAG.pack(job, index))
         self._pending[job, index] = (args[0][0], True) if id(function) in CHUNK_RUNNERS else (function, False)
         self._pipes.send(data)
         if self._failure and self._pending.pop((job, index), None):  # unless it has been failed already

@@ -104,7 +104,7 @@ def warm_up(modules: list[str], answer: int) -> None:
     import pkgutil  # noqa: F401
 
     import spawnsafe.fast.hold
-    import spawnsafe.script.environment  # noqa: F401
+    import spawnsafe.state.environment  # noqa: F401
 
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
@@ -115,7 +115,7 @@ def warm_up(modules: list[str], answer: int) -> None:
 
 
 def become_worker(streams: dict[int, Inherited], environment: dict[str, str]) -> None:
-    from spawnsafe.script.environment import adopt
+    from spawnsafe.state.environment import adopt
 
     server: Any = forkserver._forkserver
     os.close(server._forkserver_alive_fd)  # only the parent keeps the template alive

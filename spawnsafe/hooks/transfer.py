@@ -62,6 +62,13 @@ class Transfer(Sender):
 
         return not self.starting and self.route.site is not None and catches_pickling_errors(*self.route.site)
 
+    def has_passed_on(self, module: str, name: str) -> bool:
+        if self.starting or not settings.fix:
+            return settings.fix
+        from spawnsafe.state.snapshot import is_inherited
+
+        return is_inherited(module, name)
+
     def holds(self, obj: object) -> bool:
         if self._strong_references is None:
             self._strong_references = self._search_strong_references()
@@ -104,16 +111,14 @@ class Transfer(Sender):
         if self.starting:
             self.seen += [obj for obj, _ in repair.reductions.values()]
 
-    def send_message(self, buffer: BytesIO | None, estate: Any = None) -> None:
+    def send_message(self, buffer: BytesIO | None) -> None:
         try:
             repair = self.dump()
-            if repair.verdicts or estate:
-                from spawnsafe.hooks import inheritance
-
-                calls = self.afterwards(repair)
-                if buffer is not None:
-                    self.append(buffer, calls)
-                    inheritance.add_to_message(self, buffer, estate)
+            calls = self.afterwards(repair) if repair.verdicts else []
+            if buffer is not None:
+                self.append(buffer, calls)
+            if (snapshot := sys.modules.get("spawnsafe.state.snapshot")) and snapshot.is_withholding():
+                snapshot.serve(repair.code_sent())
         finally:
             self.close()
 
@@ -238,6 +243,7 @@ def _identity(code: Any) -> object:
 
 
 def confess(fault: BaseException) -> None:
+    __import__("traceback").print_exc()  # DEBUG
     with suppress(Exception):
         from spawnsafe.report.publish import say_once
 

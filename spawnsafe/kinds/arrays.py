@@ -178,7 +178,8 @@ def _can_map_again(array: Any, trip: Trip) -> bool:
 
 
 def is_shared_tensor(obj: Any) -> bool:
-    return is_tensor(obj) and obj.device.type == "cpu" and not obj.is_sparse and obj.is_shared()
+    is_made = is_tensor(obj) and "Uninitialized" not in type(obj).__name__
+    return is_made and obj.device.type == "cpu" and str(obj.layout) == "torch.strided" and obj.is_shared()
 
 
 KINDS = [
@@ -211,14 +212,5 @@ KINDS = [
         fix="send tensor.detach(), or compute it in the worker;"
         " for weight_norm use torch.nn.utils.parametrizations",
         traits="reducer",
-    ),
-    Kind(
-        "inherited tensor",
-        "torch.Tensor torch.storage.TypedStorage torch.storage.UntypedStorage",
-        # torch's own reducer would share what fork only copies.
-        when=lambda obj, trip: trip.inheriting and obj.device.type == "cpu" and not is_shared_tensor(obj),
-        carry=lambda obj, trip: obj.__reduce_ex__(trip.protocol),
-        stock=FINE,
-        traits="subclass reducer",
     ),
 ]

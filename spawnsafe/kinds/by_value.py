@@ -9,21 +9,20 @@ from __future__ import annotations
 import functools
 import importlib
 import marshal
-import os
 import sys
 import types
-import weakref
 from collections.abc import Iterator
 
 from spawnsafe.kinds import class_copies
 from spawnsafe.kinds.kind import Call, Trip
-from spawnsafe.program import namespaces, reimport
+from spawnsafe.program import namespaces, reimport, tokens
 from spawnsafe.program.bytecode import usage_of
 from spawnsafe.program.ownership import (
     MAIN_NAMES,
     is_users_module,
     module_vars,
 )
+from spawnsafe.program.tokens import was_received
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,15 +32,7 @@ if TYPE_CHECKING:
 
 _FUNCTION_FIELDS = ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__")
 
-# A token names one definition in every process, so that what comes back is the original.
-_by_token: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
-_tokens: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
-_received: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 _unfilled: set[int] = set()
-
-
-def was_received(obj: object) -> bool:
-    return bool(_received) and _received.get(id(obj)) is obj
 
 
 def look_up(module: str, name: str | None = None) -> Any:
@@ -67,26 +58,22 @@ def reduce_code(obj: Any, trip: Trip, *, named: bool) -> Reduction:
         state = {key: value for key, value in vars(obj).items() if key != "cache_parameters"}
         make, args, fill = _make_cached, (obj.__wrapped__, obj.cache_parameters()), _fill_attributes
     # A closure is a value, and each send is a new copy of it.
-    token = _tokens.setdefault(obj, os.urandom(16)) if named or is_class else None
-    if token:
-        _by_token[token] = obj
+    token = tokens.token_of(obj) if named or is_class else None
     address = (obj.__module__, obj.__qualname__, id(obj)) if named else None
     return _revive, (token, address, make, args), (fill, state), None, None, _finish
 
 
 def _revive(token: bytes | None, address: tuple[str, str, int] | None, make: Any, args: tuple) -> Any:
-    obj = _by_token.get(token or b"")
-    if obj is not None:
+    if (obj := tokens.find(token)) is not None:
+        sys.audit(tokens.FOUND, obj)
         if address is None and was_received(obj):
             _unfilled.add(id(obj))  # a local class, whose attributes the sender may have changed
         return obj
     if address and (obj := _own_version(*address)) is not None:
         return obj
     obj = make(*args)
-    _received[id(obj)] = obj
     _unfilled.add(id(obj))
-    if token:
-        _by_token[token], _tokens[obj] = obj, token
+    tokens.remember(obj, token, received=True)
     return obj
 
 
@@ -124,20 +111,25 @@ def _fill_cell(cell: Any, contents: tuple[object]) -> None:
     cell.cell_contents = contents[0]
 
 
-def globals_to_send(code: types.CodeType, namespace: dict) -> dict[str, Any]:
-    """Functions, classes and modules that the worker lacks. Other globals travel as inherited state."""
+def globals_to_send(code: types.CodeType, namespace: dict, trip: Trip | None = None) -> dict[str, Any]:
+    """The globals that the code reads, and that the receiver may have neither imported nor inherited."""
     used = {name: namespace[name] for name in sorted(usage_of(code).reads) if name in namespace}
     home = namespaces.home_of(namespace)
     if home is None:
         return used
     if not is_users_module(home):
         return {}
-    return {name: value for name, value in used.items() if is_code(value) and reimport.may_lack(home, name)}
+    return {
+        name: value
+        for name, value in used.items()
+        if reimport.may_lack(home, name)
+        and (is_code(value) or (trip and trip.afresh and not trip.sender.has_passed_on(home, name)))
+    }
 
 
 def send_namespace(code: types.CodeType, namespace: dict, trip: Trip) -> tuple[object, dict[str, Any]]:
     """What arrives as the globals for this code, and the names to add to them."""
-    additions = globals_to_send(code, namespace)
+    additions = globals_to_send(code, namespace, trip)
     for name, value in additions.items():
         if type(value) is types.ModuleType and "__path__" in vars(value):
             additions[name] = Call(_first, value, *_submodules(value, usage_of(code).names))

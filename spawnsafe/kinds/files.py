@@ -93,6 +93,15 @@ def _carry_binary(stream: Any, trip: Trip) -> Reduction:
     raw = getattr(stream, "raw", stream)
     if type(raw) is not io.FileIO:
         raise Unmovable("it reads from something that is not a file")
+    if raw.mode not in ("rb", "ab") and trip.starting and trip.inheriting:
+        if not trip.dry:
+            stream.flush()
+        return _share, (
+            -1 if trip.dry else Descriptor(raw.fileno()),
+            raw.name,
+            raw.readable(),
+            raw is not stream,
+        )
     if raw.mode not in ("rb", "ab"):
         raise Unmovable(
             "it is open for writing, and a second handle would overwrite what the first one writes"
@@ -101,6 +110,13 @@ def _carry_binary(stream: Any, trip: Trip) -> Reduction:
         stream.flush()
     position = stream.tell() if raw.mode == "rb" and raw.seekable() else 0
     return _reopen, (identify(raw.name, raw.fileno()), raw.mode, position, raw is not stream)
+
+
+def _share(fd: int, name: object, readable: bool, buffered: bool) -> Any:
+    """The parent's own open file, so that both write on from one offset."""
+    raw = io.FileIO(fd, "r+" if readable else "w")
+    raw.name = name
+    return raw if not buffered else io.BufferedRandom(raw) if readable else _Appender(raw)
 
 
 def _reopen(identity: Identity, mode: str, position: int, buffered: bool) -> Any:
@@ -135,7 +151,7 @@ def _carry_text(text: Any, trip: Trip) -> Reduction:
         raise Unmovable("it writes to memory, of which the worker would have only a copy")
     require_movable(text.buffer, trip)
     try:
-        position = text.tell() if text.readable() else None
+        position = text.tell() if text.readable() and not text.writable() else None
     except OSError:
         raise Unmovable(
             "it was read with next() or a for loop, after which Python hides its position"

@@ -7,11 +7,13 @@ import pickle
 from collections.abc import Callable
 from types import FunctionType
 
+from spawnsafe.kinds.arrays import is_array, is_shared_tensor, views_shared_memory
 from spawnsafe.kinds.classes import FAULTY_HOOK, FORWARDER, has_builtin_hooks
-from spawnsafe.kinds.kind import FAILS, Kind, Trip, Unmovable
+from spawnsafe.kinds.kind import FAILS, Kind, Sender, Trip, Unmovable, fails_alone
 from spawnsafe.kinds.last_resort import UNKNOWN
+from spawnsafe.kinds.processes import is_primitive
 from spawnsafe.kinds.table import kinds_of
-from spawnsafe.program.ownership import class_name, definer, dotted_name, is_users_file
+from spawnsafe.program.ownership import class_name, definer, dotted_name, is_users_file, lineage
 from spawnsafe.report.outcomes import CARRIED, REFUSED
 
 TYPE_CHECKING = False
@@ -22,6 +24,7 @@ if TYPE_CHECKING:
     from spawnsafe.kinds.kind import Reduction
 
 PRIVATE_MARK = "__spawnsafe_picklable__"
+_COPIED_BY_PARTS = ("forwarding wrapper", "log handler", "thread-local", "temporary file")
 _REFUSALS = (TypeError, ValueError, AttributeError, RuntimeError, pickle.PicklingError)
 
 
@@ -76,6 +79,24 @@ def find_kind(obj: object, trip: Trip, stocks: tuple[str, ...] | None = None) ->
         if kind.when is None or kind.when(obj, trip):
             return kind
     return None
+
+
+def kind_of_global(obj: object) -> tuple[Kind | None, Trip]:
+    """The kind that keeps an inherited object from being copied part by part. Nothing is pickled to ask."""
+    trip = Trip(Sender(), {}, None, starting=True, afresh=True)
+    trip.dry = trip.inheriting = True
+    kinds = (kind for kind in kinds_of(type(obj)) if kind.name not in _COPIED_BY_PARTS)
+    return next(
+        (kind for kind in kinds if kind.when in (None, fails_alone) or kind.when(obj, trip)), None
+    ), trip
+
+
+def is_shared(obj: object) -> bool:
+    """Whether forked processes have this very object in common."""
+    is_proxy = "multiprocessing.managers.BaseProxy" in map(dotted_name, lineage(type(obj)))
+    is_block = dotted_name(type(obj)) == "multiprocessing.shared_memory.SharedMemory"
+    is_memory = (is_array(obj) and views_shared_memory(obj)) or is_shared_tensor(obj)
+    return is_primitive(obj) or is_proxy or is_block or is_memory
 
 
 def examine(obj: Any, trip: Trip) -> tuple[Verdict | None, Any]:

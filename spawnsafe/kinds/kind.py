@@ -40,6 +40,10 @@ class Sender:
         """Whether the payload is known to have a strong reference to the object."""
         return False
 
+    def has_passed_on(self, module: str, name: str) -> bool:
+        """Whether the receiver inherits this global, or has done so."""
+        return True
+
     def is_handled(self) -> bool:
         """Whether the program catches this payload's failure to pickle, as it does under fork."""
         return False

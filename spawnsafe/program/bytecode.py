@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from functools import lru_cache
 from opcode import EXTENDED_ARG, opmap
 from types import CodeType
 
-_FLAG_BITS = {"LOAD_GLOBAL": 1 if "CACHE" in opmap else 0}
-_STORES = [opmap[name] for name in opmap if name.startswith(("STORE_", "DELETE_")) and name.endswith(
-    ("_ATTR", "_SUBSCR", "_SLICE")
-)]  # fmt: skip
+_OPTIMIZED = 1
+_FLAG_BITS = {"LOAD_GLOBAL": int(sys.version_info >= (3, 11)), "LOAD_ATTR": int(sys.version_info >= (3, 12))}
 
 
 def _operands(code: CodeType, instructions: bytes, name: str) -> set[str]:
@@ -25,24 +24,32 @@ def _operands(code: CodeType, instructions: bytes, name: str) -> set[str]:
 
 
 class Usage:
-    """What a function does with names, the functions and classes nested in it included."""
+    """The names in a function, and in the functions and classes nested in it."""
 
     def __init__(self, code: CodeType) -> None:
         instructions = code.co_code
-        opcodes = instructions[::2]
-        self.names = set(code.co_names)
-        self.reads = _operands(code, instructions, "LOAD_GLOBAL") | _operands(code, instructions, "LOAD_NAME")
-        self.rebinds = _operands(code, instructions, "STORE_GLOBAL")
-        self.imports = opmap["IMPORT_NAME"] in opcodes
-        self.stores = any(opcode in opcodes for opcode in _STORES)
+        self.names = set(code.co_names)  # with the strings that could be given to getattr
+        self.reads = _operands(code, instructions, "LOAD_GLOBAL")
+        if not code.co_flags & _OPTIMIZED:
+            self.reads |= _operands(code, instructions, "LOAD_NAME")
+        self._code = code
+        self.imports = opmap["IMPORT_NAME"] in instructions[::2]
         for constant in code.co_consts:
-            if type(constant) is CodeType:
+            if type(constant) is str:
+                if len(constant) < 80:
+                    self.names.add(constant)
+            elif type(constant) is CodeType:
                 inner = Usage(constant)
                 self.names |= inner.names
                 self.reads |= inner.reads
-                self.rebinds |= inner.rebinds
                 self.imports |= inner.imports
-                self.stores |= inner.stores
+
+    def attributes(self) -> set[str]:
+        """The names, less those that stand only for a global: `open()` calls no method named `open`."""
+        loads = (name for name in ("LOAD_ATTR", "LOAD_METHOD") if opmap.get(name, 256) < 256)
+        both = set().union(*(_operands(self._code, self._code.co_code, name) for name in loads))
+        inner = (usage_of(each).attributes() for each in self._code.co_consts if type(each) is CodeType)
+        return (self.names - self.reads).union(both, *inner)
 
 
-usage_of = lru_cache(maxsize=1 << 15)(Usage)
+usage_of = lru_cache(maxsize=1 << 16)(Usage)

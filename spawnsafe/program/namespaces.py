@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import atexit
 import sys
+import types
 from collections.abc import Iterator
 from types import FunctionType, ModuleType
 
 from spawnsafe.program.ownership import ATOMS, MAIN_NAMES, module_vars, own_attributes
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
 STAND_IN = "__spawnsafe_stand_in__"
+LAZY_IMPORT = getattr(types, "LazyImportType", None)  # what `lazy import` binds, from Python 3.15
 
 _live_main: dict[ModuleType, dict] = {}
 atexit.register(_live_main.clear)  # see `system.weakly`
@@ -68,6 +74,11 @@ def globals_of(module: str) -> dict:
     return _live_main[main]
 
 
+def note_live_main(names: dict) -> None:
+    """Spares `globals_of` its search, where the script's import was watched."""
+    _live_main[sys.modules["__main__"]] = names
+
+
 def home_of(namespace: dict) -> str | None:
     """The module whose globals these are. Code from `exec` has none."""
     name = namespace.get("__name__")
@@ -76,6 +87,17 @@ def home_of(namespace: dict) -> str | None:
     ):
         return canonical(name)
     return None
+
+
+def find(module: str, qualified: str) -> Any:
+    """What a dotted name stands for, or None. It imports nothing, and runs no descriptor."""
+    if not qualified or module not in sys.modules:
+        return sys.modules.get(module)
+    first, *steps = qualified.split(".")
+    found = globals_of(module) if first == "__dict__" else globals_of(module).get(first)
+    for step in steps:
+        found = (vars(found) if issubclass(type(found), type) else own_attributes(found)).get(step)
+    return found
 
 
 def bind(module: str, name: str, value: object) -> None:

@@ -10,7 +10,7 @@ from types import FrameType, ModuleType
 MAIN_NAMES = ("__main__", "__mp_main__")
 ATOMS = frozenset({str, int, float, bool, bytes, type(None)})  # they hold nothing, and never change
 
-_HEAP_TYPE = 1 << 9
+_NOT_INSTANTIABLE, _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 7, 1 << 8, 1 << 9
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -78,6 +78,13 @@ def lineage(cls: type) -> tuple[type, ...]:
 def is_heap_type(cls: type) -> bool:
     """True of every class written in Python, and of few others."""
     return bool(cls.__flags__ & _HEAP_TYPE)
+
+
+def is_compiled(cls: type) -> bool:
+    """Whether compiled code has made this class, and gives its instances state that Python cannot see."""
+    is_fixed = cls.__flags__ & (_NOT_INSTANTIABLE | _IMMUTABLE_TYPE) or not is_heap_type(cls)
+    has_constructor = type(cls.__dict__.get("__new__")) is type(len)
+    return bool(is_fixed or has_constructor) and cls.__basicsize__ > object.__basicsize__
 
 
 def definer(cls: type, name: str) -> type | None:

@@ -83,8 +83,16 @@ def can_import(name: str) -> bool:
     return (
         is_installed_file(filename)
         or is_standard_file(filename)
+        or _is_on_path(name, filename)
         or _is_found(name, filename, tuple(sys.path))
     )
+
+
+def _is_on_path(name: str, filename: str) -> bool:
+    """The usual case, without the cost of asking the finders."""
+    tail = os.sep + name.replace(".", os.sep)
+    folder = filename.removesuffix(f"{os.sep}__init__.py").removesuffix(".py")
+    return folder.endswith(tail) and folder[: -len(tail)] in sys.path
 
 
 @cache

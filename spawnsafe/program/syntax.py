@@ -6,6 +6,7 @@ import ast
 import warnings
 from collections.abc import Iterator
 from functools import lru_cache
+from types import CodeType
 
 from spawnsafe.system import forks
 
@@ -31,6 +32,34 @@ def tree_of(filename: str) -> ast.Module:
         import linecache  # where notebooks keep their cells
 
         return parse("".join(linecache.getlines(filename)))
+
+
+def statements_from(module: CodeType, names: dict, line: int) -> list[tuple[CodeType, int, list]]:
+    """Each top-level statement that ends on this line or later: its code, line and literal arguments."""
+    import __future__
+
+    import linecache
+
+    filename, flags = module.co_filename, module.co_flags & __future__.annotations.compiler_flag
+    return [
+        (
+            compile(ast.Module([node], []), filename, "exec", flags, dont_inherit=True),
+            node.lineno,
+            _literals(node),
+        )
+        for node in parse("".join(linecache.getlines(filename, names))).body
+        if (node.end_lineno or 0) >= line
+    ]
+
+
+def _literals(statement: ast.stmt) -> list:
+    """None of an `if`, which may be the main guard."""
+    calls = (
+        []
+        if isinstance(statement, ast.If)
+        else [n for n in walk_scope([statement]) if isinstance(n, ast.Call)]
+    )
+    return [each.value for call in calls for each in call.args if isinstance(each, ast.Constant)]
 
 
 def walk_scope(nodes: list) -> Iterator[ast.AST]:

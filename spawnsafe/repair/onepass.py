@@ -5,9 +5,11 @@ There is no second attempt: that would duplicate descriptors twice, and drain on
 
 from __future__ import annotations
 
+from itertools import islice
 from types import FunctionType, ModuleType
 
 from spawnsafe.kinds import table
+from spawnsafe.kinds.by_value import is_code
 from spawnsafe.kinds.judge import Verdict, enter_private, examine, find_kind, is_private, settle
 from spawnsafe.kinds.kind import DIFFERS, DOOMED, DOUBTFUL, FAILS, FINE, Trip
 from spawnsafe.program.ownership import class_module, class_name
@@ -90,6 +92,13 @@ class Repair:
             self.noted.append(Verdict(obj, kind, self.trip))
             self.trip.dry = False
         return NotImplemented
+
+    def code_sent(self) -> list[Any]:
+        """With what is inside objects that pickle it by themselves, as a cloudpickle wrapper does."""
+        from spawnsafe.program.reach import code_in
+
+        hooked = [obj for obj, _ in islice(self.reductions.values(), 100) if not is_code(obj)]
+        return [*self.code, *code_in(hooked)]
 
     def culprits(self) -> list[Verdict]:
         return [

@@ -28,11 +28,11 @@ def inherit(parents: dict[str, str], *, repair: bool) -> None:
 
     def read(self: Any, name: Any) -> Any:
         if self is os.environ and name in stale and stale.pop(name) == self.get(name):
-            from spawnsafe.script.notices import warn_of
+            from spawnsafe.state.findings import warn_here
 
             reason = "the parent changed it after it started the fork server, whose environment workers get"
             advice = "set it before the first worker starts, or pass it as an argument"
-            warn_of(f"os.environ[{name!r}]", "environment", "str", reason, advice, repair)
+            warn_here(f"os.environ[{name!r}]", "environment", "str", reason, advice, repair)
         return original(self, name)
 
     cls.__getitem__ = read

@@ -114,10 +114,10 @@ def _warn_at_first_record(signatures: dict[str, tuple], stale: dict[str, tuple],
 
 
 def _warn(repaired: bool) -> None:
-    from spawnsafe.script.notices import warn_of
+    from spawnsafe.state.findings import warn_here
 
     reason = "the parent configured logging after import, and a worker starts without those settings"
-    warn_of(
+    warn_here(
         "logging",
         "logging",
         "configuration",

@@ -1,0 +1,165 @@
+"""What a function stores, changes, calls and tests, read from its bytecode.
+
+Each action has a path: the names in its expression. `a.b["c"]` is ("a", "b", "c"), and a path that
+starts at a local variable starts with "".
+"""
+
+from __future__ import annotations
+
+import dis
+from collections.abc import Iterator
+from functools import lru_cache
+from types import CodeType
+from typing import Any, NamedTuple
+
+from spawnsafe.program.reach import CONSTRUCTORS
+
+LOAD, STORE, CHANGE, CALL, TEST, LEAVE = range(6)
+# The methods with which built-in containers, queues and context variables are changed.
+MUTATORS = frozenset(
+    "add append appendleft clear discard extend extendleft fill insert pop popitem popleft put put_nowait"
+    " remove reverse set setdefault sort update".split()
+)
+_NO_RESULT = ("POP_", "STORE_", "DELETE_", "JUMP", "NOP", "NOT_TAKEN", "RESUME", "EXTENDED", "KW_", "TO_BOOL")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
+_SWAPS = {"ROT_TWO": 2, "ROT_THREE": 3, "ROT_FOUR": 4}  # Python 3.10
+
+
+class Value(NamedTuple):
+    path: tuple[str, ...] = ("",)
+    constant: Any = ...  # the ellipsis, unless it is a literal
+    is_result: bool = False  # of calling `path`
+
+
+_NULL = Value(())  # pads the stack for a call
+
+
+class Action(NamedTuple):
+    offset: int
+    kind: int
+    path: tuple[str, ...]
+    detail: Any = None  # the value stored; the arguments; where a jump leads
+
+
+def _step(value: Value, name: object) -> tuple[str, ...]:
+    start = ("",) if value.is_result else value.path
+    return (*start, name) if type(name) is str else start
+
+
+class _Reader:
+    """Follows the interpreter's stack through the instructions, with paths in place of values."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.actions: list[Action] = []
+        self.stack: list[Value] = []
+        self.variables: dict[str, Value] = {}
+        at_jumps, deferred, falls_through = {}, 0, True
+        for each in dis.get_instructions(code):
+            self.offset = each.offset
+            if not falls_through:
+                self.stack = at_jumps.get(each.offset, [])
+            effect = deferred + dis.stack_effect(each.opcode, each.arg, jump=False)
+            deferred = effect if each.opname == "PRECALL" else 0  # Python 3.11 splits a call in two
+            if each.opname != "PRECALL":
+                self.stack[:0] = [Value()] * (8 - min(effect, 0) - len(self.stack))
+                self._run(each, effect)
+            if "JUMP" in each.opname:
+                at_jumps[each.argval] = list(self.stack)
+            falls_through = not each.opname.startswith(("JUMP_FORWARD", "RETURN_V", "RETURN_C", "RAISE"))
+            if not falls_through:
+                self._note(LEAVE, (), each.argval if "JUMP" in each.opname else len(code.co_code))
+
+    def _note(self, kind: int, path: tuple[str, ...], detail: Any = None) -> None:
+        self.actions.append(Action(self.offset, kind, path, detail))
+
+    def _replace(self, count: int, effect: int, value: Value) -> None:
+        self.stack[len(self.stack) - count :] = [value] * (count + effect)
+
+    def _run(self, each: dis.Instruction, effect: int) -> None:
+        op, name, stack = each.opname, each.argval, self.stack
+        if "_FAST" in op and op.startswith(("LOAD", "STORE")):
+            steps = [word for word in op.split("_") if word in ("LOAD", "STORE")]
+            for step, variable in zip(steps, name if type(name) is tuple else [name], strict=False):
+                if step == "LOAD":
+                    stack.append(self.variables.get(variable, Value()))
+                else:
+                    self.variables[variable] = stack.pop()._replace(constant=...)
+        elif op in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
+            stack += [*[_NULL] * (effect - 1), Value((name,))]
+            self._note(LOAD, (name,))
+        elif op in _CONSTANTS:
+            stack.append(Value(constant=name))
+        elif op in ("LOAD_ATTR", "LOAD_METHOD"):
+            self._note(LOAD, path := _step(stack.pop(), name))
+            stack += [Value(path), *[_NULL] * effect]
+        elif op == "BINARY_SUBSCR" or each.argrepr == "[]":
+            self._replace(2, effect, Value(_step(stack[-2], stack[-1].constant)))
+        elif op in ("COPY", "DUP_TOP", "DUP_TOP_TWO"):
+            stack += [stack[-name]] if op == "COPY" else stack[-effect:]
+        elif op == "SWAP":
+            stack[-1], stack[-name] = stack[-name], stack[-1]
+        elif op in _SWAPS:
+            stack.insert(1 - _SWAPS[op], stack.pop())
+        elif op == "PUSH_NULL":
+            stack.append(_NULL)
+        elif op.startswith("CALL") and "INTRINSIC" not in op:
+            self._call([value for value in stack[effect - 1 :] if value.path], effect)
+        elif op in ("UNARY_NOT", "IS_OP", "COMPARE_OP", "UNPACK_SEQUENCE"):
+            self._replace(2 if effect < 0 else 1, effect, stack[min(effect, 0) - 1])
+        else:
+            self._write_or_test(op, name)
+            self._replace(max(-effect, 0) + (not op.startswith(_NO_RESULT) and effect <= 0), effect, Value())
+
+    def _call(self, values: list[Value], effect: int) -> None:
+        callee, *arguments = values or [Value()]
+        self._note(CALL, callee.path, arguments)
+        result = Value(callee.path, is_result=True)
+        if len(callee.path) > 1 and callee.path[-1] in MUTATORS:
+            self._note(CHANGE, callee.path[:-1])
+        if callee.path[-1] in ("get", "setdefault") and arguments:
+            result = Value(_step(Value(callee.path[:-1] or ("",)), arguments[0].constant))
+        elif callee.path in (("getattr",), ("hasattr",), ("setattr",)) and len(arguments) > 1:
+            result = Value(_step(arguments[0], arguments[1].constant))
+            self._note(STORE if callee.path == ("setattr",) else LOAD, result.path, arguments[-1])
+        self._replace(1 - effect, effect, result)
+
+    def _write_or_test(self, op: str, name: Any) -> None:
+        stack = self.stack
+        if op in ("STORE_GLOBAL", "STORE_DEREF"):
+            self._note(STORE, (name,), stack[-1])
+        elif op == "STORE_ATTR":
+            self._note(STORE, _step(stack[-1], name), stack[-2])
+        elif op in ("STORE_SUBSCR", "DELETE_SUBSCR"):
+            key = stack[-1].constant
+            self._note(STORE if type(key) is str else CHANGE, _step(stack[-2], key), stack[-3])
+        elif op == "STORE_SLICE":
+            self._note(CHANGE, stack[-3].path)
+        elif "JUMP" in op and "_IF_" in op:
+            self._note(TEST, stack[-1].path, name)
+
+
+@lru_cache(maxsize=1 << 12)
+def actions_of(code: CodeType) -> list[Action]:
+    """In order, without what a constructor sets on its new object or a function on its own variables."""
+
+    def is_private(action: Action) -> bool:
+        if action.kind not in (STORE, CHANGE):
+            return False
+        is_new = code.co_name in CONSTRUCTORS and action.path[0] == "" and len(action.path) == 2
+        return is_new or (len(action.path) == 1 and action.path[0] in ("", *code.co_cellvars))
+
+    return [action for action in _Reader(code).actions if not is_private(action)]
+
+
+def nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from nested(constant)
+
+
+def branches(actions: list[Action], test: Action) -> list[list[Action]]:
+    """The actions that run on only one outcome of a test: those that it may jump over, and the others."""
+    skipped = [each for each in actions if test.offset < each.offset < test.detail]
+    end = skipped[-1].detail if skipped and skipped[-1].kind == LEAVE else 0
+    return [skipped, [each for each in actions if test.detail <= each.offset < end]]

@@ -1,0 +1,80 @@
+"""Guesses which line gave a global its value, for a warning to show."""
+
+from __future__ import annotations
+
+import ast
+import linecache
+from collections.abc import Iterator
+
+from spawnsafe.program import reimport
+from spawnsafe.program.actions import MUTATORS
+from spawnsafe.program.places import Place
+from spawnsafe.program.syntax import FUNCTIONS, bound_names, walk_scope
+
+_VERBS = ("add_", "fit", "load", "merge", "read", "register", "set_")
+
+
+def _names(node: ast.AST) -> list[str]:
+    """Those in `a.b["c"]`, in order."""
+    if isinstance(node, ast.Attribute):
+        return [*_names(node.value), node.attr]
+    if isinstance(node, ast.Subscript):
+        return [*_names(node.value), str(getattr(node.slice, "value", ""))]
+    return [node.id] if isinstance(node, ast.Name) else []
+
+
+def _written(node: ast.AST, variables: set[str] | None, calls: tuple[str, ...]) -> list[str]:
+    """The path that this node writes to. Of plain names only `variables` count, or with None all."""
+    if isinstance(node, ast.Call):
+        *owner, method = _names(node.func) or [""]
+        if method in calls if calls else method in MUTATORS or method.startswith(_VERBS):
+            return owner
+        if not calls and method in ("setattr", "object", "patch"):
+            words = (each.value for each in node.args[:2] if isinstance(each, ast.Constant))
+            return [word for each in words if isinstance(each, str) for word in each.split(".")]
+    if isinstance(node, (ast.Attribute, ast.Subscript)) and not isinstance(node.ctx, ast.Load):
+        return [] if calls else _names(node)
+    return [name for name in bound_names(node) if variables is None or name in variables]
+
+
+def _scopes(filename: str, skipped: set[tuple[str, int]]) -> Iterator[tuple[bool, set[str] | None, list]]:
+    """Whether only the parent may run it, the variables that it can rebind, and its nodes."""
+    top = reimport.top_level(filename)
+    called_on_import = {name for n in top.imported if isinstance(n, ast.Call) for name in _names(n.func)}
+    yield True, None, list(walk_scope(top.guarded))
+    yield False, None, top.imported
+    for node in ast.walk(top.tree):
+        if isinstance(node, ast.ClassDef):
+            yield False, None, list(walk_scope(node.body))
+        elif isinstance(node, FUNCTIONS[:2]) and node.name != "__init__":
+            first = min(each.lineno for each in [node, *node.decorator_list])
+            body = list(walk_scope(node.body))
+            shared = {n for each in body if isinstance(each, (ast.Global, ast.Nonlocal)) for n in each.names}
+            if (filename, first) not in skipped:
+                yield node.name not in called_on_import, shared, body
+
+
+def likeliest(
+    path: list[str], files: list[str], workers: set[tuple[str, int]], calls: tuple[str, ...] = ()
+) -> tuple[bool, Place | None]:
+    """Whether there is a later write; and the write outside the worker's functions that best fits the path, or else its definition.
+
+    The first file is that of the definition. With `calls`, only those methods and rebinding count.
+    """
+    best: tuple = (False, 0, None)
+    for filename in files:
+        if not any(name in line for line in linecache.getlines(filename) for name in path):
+            continue
+        for is_later, variables, nodes in _scopes(filename, workers):
+            if not is_later and (calls or filename != files[0]):
+                continue
+            for node in nodes:
+                written = [name for name in _written(node, variables, calls) if name]
+                fit = len(set(written) & set(path))
+                is_on_path = written and (
+                    written[-1] in path or (path[0] in written and len(path) == 1) or path[-1] in written
+                )
+                is_foreign = len(written) == 1 and filename != files[0] and not isinstance(node, ast.Call)
+                if is_on_path and not is_foreign and (is_later, fit) > best[:2]:
+                    best = is_later, fit, Place(filename, node.lineno)
+    return best[0], best[2]

@@ -1,0 +1,34 @@
+"""Makes a class without running the hooks that ran when the parent defined it."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+
+class _Interruption(Exception):
+    """`__set_name__` is called once a class is complete, and before `__init_subclass__`."""
+
+    cls: Any = None
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.cls = owner
+        raise self
+
+
+def empty_class(metaclass: type, qualified: str, bases: tuple, module: str, slots: list[str] | None) -> Any:
+    """Neither the metaclass nor `__init_subclass__` sees it. What they did arrives with its attributes."""
+    interruption = _Interruption()
+    names = {"__module__": module, "__qualname__": qualified, "_spawnsafe_interruption": interruption}
+    with suppress(_Interruption, RuntimeError):  # up to Python 3.11 the one is wrapped in the other
+        type.__new__(
+            metaclass,
+            qualified.rpartition(".")[2],
+            bases,
+            names if slots is None else names | {"__slots__": tuple(slots)},
+        )
+    type.__delattr__(interruption.cls, "_spawnsafe_interruption")
+    return interruption.cls

@@ -1,0 +1,110 @@
+"""Which modules are the program's, and so hold state that workers inherit."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from types import ModuleType
+
+from spawnsafe.program.ownership import (
+    MAIN_NAMES,
+    class_module,
+    frames,
+    is_installed_module,
+    is_users_file,
+    is_users_module,
+    module_vars,
+)
+from spawnsafe.system import settings
+
+# These start workers for other people's code before any of that code is on the stack.
+_LAUNCHERS = frozenset(
+    "_pytest accelerate celery coverage deepspeed django flask gunicorn hypercorn IPython ipykernel"
+    " ipykernel_launcher pytest streamlit torch uvicorn".split()
+)
+
+
+def is_program_file(name: str, filename: str) -> bool:
+    is_named = any(f"{name}.".startswith(f"{package}.") for package in settings.packages)
+    return (is_named or is_users_file(filename)) and not filename.endswith((".so", ".pyd"))
+
+
+def is_program_module(name: object) -> bool:
+    if type(name) is not str:
+        return False
+    namespace = module_vars(sys.modules.get(name))
+    filename = namespace.get("__file__")
+    if name in MAIN_NAMES:
+        name = getattr(namespace.get("__spec__"), "name", "")
+        if type(filename) is not str:
+            return True
+    if type(filename) is str:
+        return is_program_file(name, filename)
+    if type(namespace.get("__path__")).__name__ == "_NamespacePath":
+        return all(map(is_users_file, [f"{folder}/" for folder in namespace["__path__"]._path]))
+    return not namespace and is_users_module(name)
+
+
+def is_program_class(cls: type) -> bool:
+    return is_program_module(class_module(cls))
+
+
+def program_modules() -> dict[str, ModuleType]:
+    """Those that are imported by now, with the script last, as `__main__`."""
+    standard = sys.stdlib_module_names
+    found = {
+        name: module
+        for name, module in sys.modules.copy().items()
+        if name not in MAIN_NAMES
+        and (name not in standard or "__file__" in module_vars(module))
+        and is_program_module(name)
+        and module_vars(module).get("__name__") == name
+        and type(module).__name__ != "_LazyModule"  # it has not run yet
+    }
+    return found | {"__main__": sys.modules["__main__"]} if is_program_module("__main__") else found
+
+
+_indexed: set[str] = set()
+_holders: dict[int, str] = {}  # for the id of each global outside the program, the first module to have it
+
+
+def library_name(obj: object) -> tuple[str, str] | None:
+    """The module outside the program that holds this object, and the name that it has there."""
+    if len(_indexed) != len(sys.modules):
+        modules, holders = sys.modules.copy(), {}
+        for name in reversed(modules):
+            if name not in _indexed and name not in MAIN_NAMES and not is_program_module(name):
+                holders.update(dict.fromkeys(map(id, list(module_vars(modules[name]).values())), name))
+        _holders.update(holders | _holders)
+        _indexed.clear()
+        _indexed.update(modules)
+    if module := _holders.get(id(obj)):
+        names = module_vars(sys.modules.get(module)).copy()
+        return next(((module, name) for name, value in names.items() if value is obj), None)
+    return None
+
+
+def entry_package() -> str | None:
+    """The installed package that the command runs, unless it only launches other code."""
+    main = module_vars(sys.modules["__main__"])
+    stack = frames(sys._current_frames().get(threading.main_thread().ident or 0))
+    others = (frame.f_code.co_filename for frame in stack if frame.f_globals is not main)
+    if any(is_users_file(name) and name[0] != "<" for name in others):
+        return None
+    if is_installed_module("__main__") and main.get("__spec__"):
+        homes = [main["__spec__"].name]
+    else:  # a console script imports one name, and has nothing else but standard modules
+        named = [name for frame in stack if frame.f_globals is main for name in frame.f_code.co_names]
+        own = [
+            (name, value)
+            for name, value in main.items()
+            if not name.startswith("__")
+            and module_vars(value).get("__name__") not in ("spawnsafe", *sys.stdlib_module_names)
+        ]
+        homes = [
+            home
+            for home in filter(is_installed_module, named)
+            if len(own) == 1 and module_vars(sys.modules[home]).get(own[0][0], own) is own[0][1]
+        ]
+    package = homes[0].partition(".")[0] if homes else None
+    return None if package in _LAUNCHERS else package

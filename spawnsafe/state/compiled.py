@@ -1,0 +1,327 @@
+"""The forms of objects whose state is in compiled code, or is their library's to hand over."""
+
+from __future__ import annotations
+
+import copyreg
+import sys
+import threading
+from functools import partial
+from types import BuiltinMethodType, GeneratorType, MethodType, ModuleType
+
+from spawnsafe.program.modules import is_program_class, is_program_module
+from spawnsafe.program.ownership import (
+    ATOMS,
+    class_attribute,
+    class_module,
+    class_name,
+    definer,
+    is_compiled,
+    lineage,
+    own_attributes,
+)
+from spawnsafe.state.forms import CONTENT, Form, Object, layout
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spawnsafe.state.forms import Parts
+
+HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs_ex__", "__getnewargs__", "__setstate__")
+
+
+def is_a(obj: object, module: str, name: str) -> bool:
+    return issubclass(type(obj), getattr(sys.modules.get(module), "__dict__", {}).get(name, ()))
+
+
+def library_hook(cls: type, name: str) -> Any:
+    """The method as it would be without the program's own overrides."""
+    return next((vars(b)[name] for b in lineage(cls) if name in vars(b) and not is_program_class(b)), None)
+
+
+class Recipe(Form):
+    """An object that is made by a call, as in a pickle."""
+
+    def is_in_place(self, obj: Any) -> bool:
+        """One that is known by its identity is given its state again, as its library may hold it too."""
+        cls = type(obj)
+        is_value = class_attribute(cls, "__hash__") not in (None, object.__hash__) and "__eq__" in vars(
+            definer(cls, "__hash__")
+        )  # type: ignore[arg-type]
+        return bool(own_attributes(obj)) and not is_value and not any(map(is_compiled, lineage(cls)))
+
+    def parts(self, obj: Any) -> Parts:
+        function, args, state, items, pairs, setter = (*self.reduce(obj), None, None, None, None)[:6]
+        parts = {"<call>": function, **{f"<{at}>": each for at, each in enumerate(args)}}
+        rest = {
+            "state": state,
+            "items": items and list(items),
+            "pairs": pairs and list(pairs),
+            "setter": setter,
+        }
+        parts |= {(name,): each for name, each in rest.items() if each is not None}
+        return parts | (own_attributes(obj) if is_program_class(type(obj)) else {})
+
+    def reduce(self, obj: Any) -> tuple:
+        cls = type(obj)
+        if cls is tuple:
+            return (_tuple, obj) if len(obj) < 64 else (tuple, (list(obj),))
+        if cls in (staticmethod, classmethod):
+            return cls, (obj.__func__,)
+        if cls is property:
+            return cls, (obj.fget, obj.fset, obj.fdel, obj.__doc__)
+        if cls is partial:
+            return _partial, (obj.func, obj.args, obj.keywords), vars(obj), None, None, _set_attributes
+        if cls is MethodType:
+            return cls, (obj.__func__, obj.__self__)
+        if cls is BuiltinMethodType and not issubclass(type(obj.__self__), (ModuleType, type(None))):
+            return getattr, (obj.__self__, obj.__name__)
+        if cls is frozenset or (issubclass(cls, (tuple, frozenset)) and not library_hook(cls, "n_fields")):
+            base: Any = tuple if issubclass(cls, tuple) else frozenset
+            contents = (list if base is tuple else set)(base.__iter__(obj))
+            return _immutable, (base, cls, contents), own_attributes(obj) or None, None, None, _set_attributes
+        if reducer := _REDUCERS.get(layout(cls)[0]):
+            return reducer(obj)
+        if is_a(obj, "numpy", "ndarray") and (owner := _owner_of(obj)) is not None:
+            offset = obj.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
+            return _view, (owner, obj.shape, obj.dtype, offset, obj.strides, obj.flags.writeable)
+        return _ask_library(obj)
+
+    def make(self, head: Any, fixed: Parts) -> Any:
+        function, *args = fixed.values()
+        return function(*args)
+
+    def write(self, obj: Any, parts: Parts, old: Parts) -> None:
+        for item in parts.get(("items",), ()):
+            obj.append(item)
+        for key, value in parts.get(("pairs",), ()):
+            obj[key] = value
+        if ("state",) in parts:
+            restore = parts.get(("setter",)) or library_hook(type(obj), "__setstate__") or _set_attributes
+            restore(obj, parts["state",])
+        _set_attributes(
+            obj, {key: value for key, value in parts.items() if type(key) is str and key[0] != "<"}
+        )
+
+
+def _ask_library(obj: Any) -> tuple:
+    """The reduce value that spawnsafe's kinds or the object's library give. It raises if there is none."""
+    from spawnsafe.kinds.judge import kind_of_global
+
+    cls = type(obj)
+    kind, trip = kind_of_global(obj)
+    if kind and kind.name != "exception":
+        return kind.carry(obj, trip)  # type: ignore[misc]
+    if issubclass(cls, BaseException):
+        builtin = next(base for base in lineage(cls) if class_module(base) == "builtins")
+        return _exception, (builtin, cls, builtin.__reduce__(obj)[1]), vars(obj), None, None, _set_attributes  # type: ignore[call-arg]
+    if (reducer := copyreg.dispatch_table.get(cls)) and not is_program_module(reducer.__module__):
+        return reducer(obj)  # type: ignore[return-value]
+    reduce = library_hook(cls, "__reduce_ex__")
+    if any(name in vars(base) for base in filter(is_program_class, lineage(cls)) for name in HOOKS[:-1]):
+        if reduce is object.__reduce_ex__ or library_hook(cls, "__reduce__") is not object.__reduce__:
+            if library_hook(cls, "__reduce__") is object.__reduce__:
+                raise TypeError("only the program's own hook can take it apart")
+            return library_hook(cls, "__reduce__")(obj)
+    reduction = reduce(obj, 4)
+    if type(reduction) is str:
+        import pickle
+
+        return pickle.loads, (pickle.dumps(obj),)
+    return reduction
+
+
+def _tuple(*items: object) -> tuple:
+    return items
+
+
+def _partial(function: Any, args: tuple, keywords: dict) -> Any:
+    (made := partial(function)).__setstate__((function, args, keywords, None))  # type: ignore[attr-defined]
+    return made
+
+
+def _immutable(base: Any, cls: type, contents: Any) -> Any:
+    return base.__new__(cls, contents)
+
+
+def _exception(builtin: Any, cls: type, args: tuple) -> BaseException:
+    builtin.__init__(error := builtin.__new__(cls, *args), *args)
+    return error
+
+
+def _set_attributes(obj: object, state: Any) -> None:
+    attributes, slots = state if type(state) is tuple else (state, None)
+    own_attributes(obj).update(attributes or ())
+    for name, value in (slots or {}).items():
+        object.__setattr__(obj, name, value)
+
+
+def _owner_of(array: Any) -> Any:
+    """The array whose memory this one views."""
+    owner = array
+    while type(owner.base) is type(array):
+        owner = owner.base
+    return owner if owner is not array and Buffer.suits(owner) and not array.dtype.hasobject else None
+
+
+def _view(owner: Any, shape: tuple, dtype: Any, offset: int, strides: tuple, writable: bool) -> Any:
+    view = type(owner)(shape, dtype, owner.T if owner.flags.f_contiguous else owner, offset, strides)
+    if not writable:
+        view.flags.writeable = False
+    return view
+
+
+def _count(counter: Any) -> tuple:
+    import ast
+
+    return type(counter), ast.literal_eval(repr(counter).removeprefix("count")[:-1] + ",)")
+
+
+def _typed_storage(untyped: Any, dtype: Any) -> Any:
+    return sys.modules["torch"].TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)
+
+
+def _module(names: dict) -> ModuleType:
+    vars(module := ModuleType(names["__name__"])).update(names)
+    return module
+
+
+_REDUCERS: dict[str, Any] = {
+    "builtins.module": lambda module: (_module, (vars(module),)),  # loaded by path, and never registered
+    "itertools.count": _count,  # Python 3.14 no longer pickles it
+    "torch.storage.TypedStorage": lambda typed: (_typed_storage, (typed._untyped_storage, typed.dtype)),
+    "weakref.finalize": lambda finalizer: (object.__new__, (type(finalizer),)),  # one that does nothing
+}
+
+
+class RandomGenerator(Recipe):
+    """The worker's own is never compared. It gets a copy only if it has none."""
+
+    @staticmethod
+    def suits(obj: object) -> bool:
+        numpys = ("Generator", "RandomState", "BitGenerator", "SeedSequence")
+        others = (("_random", "Random"), ("torch", "Generator"))
+        return any(is_a(obj, *name) for name in (*others, *(("numpy.random", each) for each in numpys)))
+
+
+class Buffer(Form):
+    """Raw memory: a bytearray, a NumPy array or a tensor's storage. In place, so that views follow."""
+
+    @staticmethod
+    def suits(obj: Any) -> bool:
+        name = layout(type(obj))[0]
+        if name == "numpy.ndarray":
+            return obj.flags.forc and not obj.dtype.hasobject and _owner_of(obj) is None
+        return name in ("builtins.bytearray", "torch.storage.UntypedStorage")
+
+    def head(self, obj: Any) -> Any:
+        if class_name(type(obj)) != "ndarray":
+            return len(obj)
+        return obj.shape, str(obj.dtype), "CF"[not obj.flags.c_contiguous], obj.flags.writeable
+
+    def parts(self, obj: Any) -> Parts:
+        return {
+            "<class>": type(obj),
+            **({"<dtype>": obj.dtype} if hasattr(obj, "flags") else {}),
+            CONTENT: obj,
+        }
+
+    def content(self, value: Any) -> Any:
+        if hasattr(value, "data_ptr"):  # through NumPy, torch would never again resize it
+            import ctypes
+
+            return memoryview((ctypes.c_char * len(value)).from_address(value.data_ptr() or 1)).cast("B")
+        return memoryview(value.reshape(-1, order="A").view("B") if hasattr(value, "flags") else value)
+
+    def make(self, head: Any, fixed: Parts) -> Any:
+        if type(head) is int:
+            return fixed["<class>"](head)
+        array = fixed["<class>"](head[0], fixed["<dtype>"], order=head[2])
+        array.flags.writeable = head[3]
+        return array
+
+    def write(self, obj: Any, parts: Parts, old: Parts) -> None:
+        if is_locked := hasattr(obj, "flags") and not obj.flags.writeable:
+            obj.flags.writeable = True
+        self.content(obj)[:] = self.content(parts[CONTENT])
+        if is_locked:
+            obj.flags.writeable = False
+
+
+class Immovable(Form):
+    """Its head keeps the worker from taking a connection or a file to another place for the parent's."""
+
+    def head(self, obj: Any) -> Any:
+        try:
+            if is_a(obj, "sqlite3", "Connection"):
+                return database_path(obj) or obj.total_changes
+            if is_a(obj, "_io", "_IOBase") and type(name := obj.name) is str:
+                return name, obj.seekable() and not obj.writable() and getattr(obj, "buffer", obj).tell()
+            if type(obj) is GeneratorType:
+                frame = obj.gi_frame
+                return frame.f_lasti, [each for each in frame.f_locals.values() if type(each) in ATOMS]
+            if hasattr(type(obj), "hexdigest"):
+                return obj.hexdigest()
+        except Exception:  # it is closed, or belongs to another thread
+            pass
+        return None
+
+
+def database_path(connection: Any) -> str:
+    cursor = sys.modules["sqlite3"].Cursor(connection)  # which has no row factory
+    return str(cursor.execute("pragma database_list").fetchone()[2])
+
+
+class MemoryDatabase(Form):
+    """The worker's own connection keeps its functions and settings, and is given the parent's pages."""
+
+    @staticmethod
+    def suits(obj: Any) -> bool:
+        try:
+            return is_a(obj, "sqlite3", "Connection") and not database_path(obj) and bool(obj.serialize())
+        except Exception:  # it is empty or closed, or this is Python 3.10
+            return False
+
+    def parts(self, obj: Any) -> Parts:
+        return {CONTENT: obj.serialize() if self.suits(obj) else b""}
+
+    def write(self, obj: Any, parts: Parts, old: Parts) -> None:
+        if parts[CONTENT] and not database_path(obj):
+            obj.rollback()
+            obj.deserialize(parts[CONTENT])
+
+
+class Channel(Object):
+    """A threading.Event or queue.Queue. The worker's own gets the contents, unless it has a thread to feed."""
+
+    def parts(self, obj: Any) -> Parts:
+        return {
+            key: each for key, each in own_attributes(obj).items() if class_module(type(each)) not in _LOCKS
+        }
+
+    def make(self, head: Any, fixed: Parts) -> Any:
+        raise TypeError("it connects threads of one process, and a copy would have nobody at the other end")
+
+    @staticmethod
+    def is_in_use() -> bool:
+        return threading.active_count() > 1
+
+
+class Partial(Object):
+    """A library's object that holds something immovable. The worker's own gets its public attributes."""
+
+    def parts(self, obj: Any) -> Parts:
+        attributes = own_attributes(obj)
+        # Around one of the program's functions, all else is the library's business.
+        return {"__wrapped__": attributes["__wrapped__"]} if "__wrapped__" in attributes else dict(attributes)
+
+    def write(self, obj: Any, parts: Parts, old: Parts) -> None:
+        own_attributes(obj).update(parts)
+        for name in old.keys() - parts.keys():
+            own_attributes(obj).pop(name, None)
+
+    def make(self, head: Any, fixed: Parts) -> Any:
+        raise TypeError("it comes from a library, and holds things that belong to the parent")
+
+
+_LOCKS = ("threading", "_thread")

@@ -1,0 +1,231 @@
+"""What stays the worker's own although the parent's differs. It depends on what the worker's code does."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from types import CodeType, FunctionType
+from typing import Any
+
+from spawnsafe.program.actions import CALL, CHANGE, LOAD, STORE, TEST, Action, actions_of, branches, nested
+from spawnsafe.program.bytecode import usage_of
+from spawnsafe.program.modules import is_program_class
+from spawnsafe.program.namespaces import functions_behind
+from spawnsafe.program.ownership import lineage
+from spawnsafe.program.reach import CONSTRUCTORS, Reach
+from spawnsafe.state import table
+from spawnsafe.state.comparison import MISSING, Comparison
+from spawnsafe.state.table import node_of
+
+Path = tuple[tuple[int, Any], ...]
+_MAKE_DESCRIPTORS = frozenset(
+    "open dup pipe pipe2 openpty mkstemp fileno eventfd memfd_create detach".split()
+)
+_USE_DESCRIPTORS = frozenset(
+    "read write close fsync fdopen fstat lseek pread pwrite writev ftruncate dup2 flock lockf ioctl mmap".split()
+)
+
+
+def name_of(key: Any) -> str | None:
+    """What code would call this part."""
+    if type(key) is tuple:
+        return key[0] if list(map(type, key)) == [str] else None
+    return key.removeprefix("<closure ").removesuffix(">")
+
+
+class Writes:
+    """The names that some actions store to, and those of the containers that they change."""
+
+    def __init__(self, actions: Iterable[Action]) -> None:
+        self.by_name: dict[str, list[Action]] = {}
+        for action in actions:
+            if action.kind in (STORE, CHANGE):
+                self.by_name.setdefault(action.path[-1], []).append(action)
+
+    def to(self, steps: list[tuple[str | None, bool]]) -> list[Action]:
+        """The actions that write a part, given each name on its path and whether that is a variable."""
+        return [
+            action
+            for name, is_variable in steps
+            for action in self.by_name.get(name or "", ())
+            if (action.path[0] != "" if is_variable else len(action.path) > 1)
+        ]
+
+
+class WorkersCode:
+    """The code that has reached this worker so far."""
+
+    def __init__(self, reach: Reach, comparison: Comparison) -> None:
+        self.reach, self.comparison = reach, comparison
+        self._writes: dict[tuple, list[Action]] = {}
+        self._functions = [(each, names) for code, names in reach.code.values() for each in nested(code)]
+
+    def steps(self, path: Path) -> list[tuple[str | None, bool]]:
+        rows = self.comparison.rows
+        return [
+            (
+                name_of(key),
+                type(key) is str and (key.startswith("<closure") or node in self.comparison.module_names),
+            )
+            for node, key in path
+            if rows[node][0] != table.RECIPE
+        ]
+
+    def functions_naming(self, names: Iterable[str | None]) -> list[tuple[CodeType, dict]]:
+        wanted = set(names)
+        return [
+            (code, namespace)
+            for code, namespace in self._functions
+            if not wanted.isdisjoint(
+                [*code.co_names, *code.co_freevars, *(c for c in code.co_consts if type(c) is str)]
+            )
+        ]
+
+    def writes(self, path: Path) -> list[Action]:
+        steps = self.steps(path)
+        key = tuple(steps)
+        if key not in self._writes:
+            codes = [code for code, _ in self.functions_naming(name for name, _ in steps)]
+            self._writes[key] = Writes(a for code in codes for a in actions_of(code)).to(steps)
+        return self._writes[key]
+
+    def library_writes(self, path: Path) -> bool:
+        """Whether a method that the code calls on a library's object, such as `register`, writes this part."""
+        for at, (node, _) in enumerate(path[1:], 1):
+            bases = [b for b in lineage(type(self.comparison.objects[node])) if not is_program_class(b)]
+            methods = {name: each for base in reversed(bases) for name, each in vars(base).items()}
+            called, actions = list(self.reach.names.intersection(methods) - CONSTRUCTORS), []
+            for name in called:
+                for code in (function.__code__ for function in functions_behind(methods[name])):
+                    called += [each for each in code.co_names if each in methods and each not in called]
+                    actions += actions_of(code)
+            if Writes(actions).to(self.steps(path[at:])):
+                return True
+        return False
+
+    def guarded_by(self, path: Path, value: object) -> Writes | None:
+        """If the code tests this flag, and on one outcome sets it to this value: all that it then writes."""
+        steps = self.steps(path)
+        name = steps[-1][0]
+        for code, namespace in self.functions_naming([name]):
+            actions = actions_of(code)
+            for test in (each for each in actions if each.kind == TEST and each.path[-1] == name):
+                for branch in branches(actions, test):
+                    writes = Writes([*branch, *self._called_by(branch, namespace)])
+                    if any(
+                        each.kind == STORE
+                        and type(each.detail.constant) is type(value)
+                        and each.detail.constant == value
+                        for each in writes.to(steps[-1:])
+                    ):
+                        return writes
+        return None
+
+    def _called_by(self, branch: list[Action], namespace: dict) -> list[Action]:
+        """The actions of the worker's functions that these call by name, at any depth."""
+        by_name: dict[str, list[CodeType]] = {}
+        for code, _ in self._functions:
+            by_name.setdefault(code.co_name, []).append(code)
+        found = list(branch)
+        for action in found:
+            if action.kind in (CALL, LOAD):
+                target = namespace.get(action.path[-1])
+                names = CONSTRUCTORS if issubclass(type(target), type) else [action.path[-1]]
+                names = [target.__name__, *names] if type(target) is FunctionType else names
+                found += [a for name in names for code in by_name.pop(name, ()) for a in actions_of(code)]
+        return found
+
+    def treats_as_descriptor(self, path: Path) -> bool:
+        name = next((name for name, _ in reversed(self.steps(path)) if name), None)
+        for action in (each for code, _ in self.functions_naming([name]) for each in actions_of(code)):
+            if action.kind == CALL and action.detail and action.detail[0].path[-1] == name:
+                if action.path[-1] in _USE_DESCRIPTORS and action.path[0] in ("os", "fcntl", "mmap"):
+                    return True
+            elif action.kind == STORE and action.path[-1] == name and action.detail.is_result:
+                source = action.detail.path
+                if source[-1] in _MAKE_DESCRIPTORS and (source[-1] != "open" or source[0] == "os"):
+                    return True
+        return False
+
+    def can_make(self, path: Path) -> bool:
+        node = path[-1][0]
+        if node in self.comparison.module_names and "__getattr__" in self.comparison.rows[node][3]:
+            return True
+        return any(each.kind == CHANGE or each.detail.constant is ... for each in self.writes(path))
+
+    def written_with(self, path: Path) -> Writes:
+        """The bookkeeping of a resource: what the code that makes it both tests and writes."""
+        steps, found = self.steps(path), []
+        for code, _ in self.functions_naming(name for name, _ in steps):
+            if Writes(actions := actions_of(code)).to(steps):
+                tests = [each for each in actions if each.kind == TEST]
+                tested = {each.path for each in tests}
+                found += [
+                    a
+                    for test in tests
+                    for branch in branches(actions, test)
+                    for a in branch
+                    if a.path in tested
+                ]
+        return Writes(found)
+
+    def loads(self, name: str, *, anywhere: bool = False) -> bool:
+        """Whether this code reads the global; with `anywhere`, also the constructors that it does not call."""
+        classes = self.reach.classes.values() if anywhere else ()
+        methods = (f for cls in classes for each in vars(cls).values() for f in functions_behind(each))
+        if any(name in usage_of(each.__code__).reads for each in methods):
+            return True
+        return any(name in usage_of(code).reads for code, _ in self.reach.code.values())
+
+    def empty_value(self, path: Path) -> object:
+        """What a new object has in place of a resource that the code will make, or of its flag."""
+        node, key = path[-1]
+        if type(flag := self.comparison.rows[node][3][key]) is not tuple and flag in (True, False):
+            return type(flag)(not flag)
+        asks = any(name_of(key) in code.co_consts for code, _ in self.functions_naming([name_of(key)]))
+        return None if type(key) is str and not asks else MISSING
+
+
+def _is_hash(key: Any, reference: Any) -> bool:
+    """A string's hash holds only under the seed of the process that took it."""
+    numbers = [reference, key[0] if type(key) is tuple and key else None]
+    return any(type(each) is int and 1 << 48 < abs(each) < 1 << 63 for each in numbers)
+
+
+def stays_own(
+    paths: list[Path], code: WorkersCode, incomplete: set[int], *, by_name: bool
+) -> tuple[list[Path], list[Path]]:
+    """Of these differences: those to undo, and the descriptor numbers that nothing can stand in for."""
+    comparison = code.comparison
+    own: list[Path] = []
+    numbers: list[Path] = []
+    along: list[Writes] = []  # what is written along with something that the worker does for itself
+    for path in paths:
+        node, key = path[-1]
+        reference = comparison.rows[node][3].get(key, MISSING)
+        is_number = type(reference) is int and reference in comparison.table.descriptors
+        has_resource = (
+            any(node_of(each) in incomplete for each in comparison.rows[node][3].values())
+            if type(reference) in (int, str) and len(path) > 1 and type(key) is str
+            else False
+        )
+        if (reference in (True, False) or has_resource) and (writes := code.guarded_by(path, reference)):
+            along.append(writes)
+            own.append(path)
+        elif node_of(reference) in incomplete and code.can_make(path):
+            along.append(code.written_with(path))
+            own.append(path)
+        elif is_number and code.treats_as_descriptor(path):
+            number = comparison.own_parts.get(node, {}).get(key)
+            (own if (type(number) is int and number > 2) or code.can_make(path) else numbers).append(path)
+        elif (
+            _is_hash(key, reference)
+            and comparison.table.hash_of != {"spawnsafe": hash("spawnsafe")}
+            and code.loads("hash", anywhere=True)
+        ):
+            own += [path] if node in comparison.own_parts else []
+        elif reference is MISSING and comparison.module_names.get(node) == "__main__" and code.loads(key):
+            own.append(path)  # the script defines it only in a worker, so under fork nothing could read it
+        elif by_name and node in comparison.own_parts and (code.writes(path) or code.library_writes(path)):
+            own.append(path)
+    matched = (path for path in paths if path[-1][0] in comparison.own_parts)
+    return own + [path for path in matched if any(each.to(code.steps(path)) for each in along)], numbers

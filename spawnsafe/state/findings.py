@@ -1,0 +1,242 @@
+"""Which differences are worth a warning, and how they are put to the user. Here a guess is allowed."""
+
+from __future__ import annotations
+
+import sys
+from itertools import islice
+from types import FunctionType
+
+from spawnsafe.program.actions import CHANGE, LOAD, STORE, TEST, actions_of
+from spawnsafe.program.modules import is_program_class, is_program_module
+from spawnsafe.program.ownership import class_attribute, class_module, frames, is_users_file, module_vars
+from spawnsafe.program.reach import ANY_ATTRIBUTE
+from spawnsafe.report.outcomes import CARRIED, LEFT_BEHIND
+from spawnsafe.state import table
+from spawnsafe.state.comparison import MISSING, ORDER
+from spawnsafe.state.exceptions import Writes, name_of
+from spawnsafe.state.forms import CONTENT, is_fixed
+from spawnsafe.state.table import node_of
+from spawnsafe.system import ledger
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+    from typing import Any
+
+    from spawnsafe.report.model import Finding
+    from spawnsafe.state.comparison import Comparison, Path
+    from spawnsafe.state.exceptions import WorkersCode
+
+_TITLE = "a worker imports the program afresh, and does not inherit what the parent has"
+_PASS_IT = "pass it to the worker as an argument, or set it in a pool's initializer"
+_ABSENT = "the worker's code reads it, but only the parent has run the line that defines it"
+_CHANGED = "the worker's code reads it, but has the value from its own import, not the parent's"
+_SHARED = "each worker makes its own when it imports the module, so nothing is shared with the parent"
+_SEEDED = "only the parent has seeded it, and each worker keeps its own so that they draw different numbers"
+_MOST_PER_NAME = 200
+
+
+def warn_of_differences(paths: Iterable[Path], code: WorkersCode, *, fix: bool) -> None:
+    comparison, found = code.comparison, {}
+    for path in islice(paths, _MOST_PER_NAME):
+        if _is_read(path, code) and not _is_filled_in(path, code):
+            shown = path[
+                : next((at for at, step in enumerate(path) if not _is_attribute(comparison, step)), None)
+            ]
+            label = ".".join([comparison.label(path[0]), *(key for _, key in shown[1:])])
+            if label not in found and _is_programs_doing(path, shown, code, fix):
+                found[label] = path, shown
+    news = [
+        _finding(label, *both, code, fix)
+        for label, both in found.items()
+        if ledger.is_first(f"global {label}")
+    ]
+    _warn(news, repaired=fix)
+
+
+def _is_programs_doing(path: Path, shown: Path, code: WorkersCode, fix: bool) -> bool:
+    """Not what an import in the worker makes up for, nor what a library has noted inside its own object."""
+    comparison = code.comparison
+    node, key = path[-1]
+    reference = comparison.rows[node][3].get(key)
+    source = (
+        comparison.rows[child][2]
+        if (child := node_of(reference)) and comparison.rows[child][0] == table.NAMESPACE
+        else reference
+    )
+    if type(source) is tuple and len(source) > 1 and source[0] in code.reach.names:
+        return False
+    if (
+        not fix
+        and key not in comparison.own_parts[node]
+        and key in table.FORMS[comparison.rows[node][0]].parts(comparison.objects[node])
+    ):
+        return False
+    inner = type(comparison.objects[path[len(shown)][0]]) if len(path) > len(shown) else dict
+    if class_module(inner) == "builtins" or is_program_class(inner) or key == CONTENT:
+        return True
+    is_private = (
+        any(name[:1] == "_" for name, _ in code.steps(path[len(shown) :]) if name)
+        or class_module(inner) == "_io"
+    )
+    return not is_private or _guess([name for name, _ in code.steps(path) if name], path[0], code)[0]
+
+
+def _is_attribute(comparison: Comparison, step: tuple) -> bool:
+    """Whether the step is one that the program's own code would spell out."""
+    node, key = step
+    cls = type(comparison.objects[node])
+    is_users = is_program_class(cls) or class_module(cls) in ("argparse", "types", "builtins")
+    is_open = comparison.rows[node][0] == table.NAMESPACE or is_users
+    return (
+        is_open
+        and type(key) is str
+        and not is_fixed(key)
+        and (key[:2] != "__" or comparison.rows[node][0] == table.NAMESPACE)
+    )
+
+
+def _is_read(path: Path, code: WorkersCode) -> bool:
+    comparison, names = code.comparison, code.reach.names
+    node, key = path[-1]
+    reference, own = comparison.rows[node][3].get(key, MISSING), comparison.own_parts[node].get(key)
+    if (
+        key == ORDER
+        or (len(path) == 1 and reference is MISSING)
+        or _is_equivalent(comparison, reference, own)
+    ):
+        return False
+    if comparison.module_names.get(node) == "__main__" and not code.loads(key):
+        return False  # code that looks at all globals seldom wants this one
+    is_dynamic = not names.isdisjoint(ANY_ATTRIBUTE) or any(str(key)[:1] == "_" for _, key in path[1:])
+    return is_dynamic or all(step[1] in names for step in path[1:] if _is_attribute(comparison, step))
+
+
+def _is_equivalent(comparison: Comparison, reference: Any, own: Any) -> bool:
+    """Whether the two differ only as any two processes do."""
+    if (child := node_of(reference)) is None:
+        is_module = type(reference) is tuple and reference[1:] == ("", None)
+        return (type(own) is str and own == "__mp_main__") or (is_module and "." in reference[0])
+    form, type_name, head, _ = comparison.rows[child]
+    if form == table.FUNCTION and type(own) is FunctionType and head != own.__code__:
+        return (head.co_name, head.co_firstlineno) == (own.__name__, own.__code__.co_firstlineno)
+    return type_name in ("", "builtins.int") or (form == table.UNSEEN and own is not None)
+
+
+def _is_filled_in(path: Path, code: WorkersCode) -> bool:
+    """Whether it is a cache, or the worker's code sets it for itself."""
+    comparison, steps = code.comparison, code.steps(path)
+    for node, key in path:
+        owner = comparison.objects[node]
+        if comparison.rows[node][0] == table.CACHE:
+            return True
+        if comparison.rows[node][0] == table.FUNCTION and str(key).startswith("<closure"):
+            if not is_program_module(owner.__globals__.get("__name__")) and name_of(key) != "registry":
+                return True  # the inside of a library's decorator
+        if type(key) is str and type(class_attribute(type(owner), key)).__name__ == "cached_property":
+            return True
+    holder, own = comparison.objects[path[-1][0]], comparison.own_parts[path[-1][0]]
+    if type(holder) is set and len(own) == len(comparison.rows[path[-1][0]][3]) and CONTENT not in own:
+        return True  # its objects are only in another order
+    if _holds_resource(comparison, comparison.rows[path[-1][0]][3].get(path[-1][1])) and code.can_make(path):
+        return True
+    if not code.writes(path):
+        return False
+    if any(comparison.rows[node_of(comparison.rows[n][3].get(k)) or n][0] == table.HANDLE for n, k in path):
+        return any(each.kind == STORE for each in code.writes(path)[:1] if len(each.path) == 1)
+    for function, _ in code.functions_naming(name for name, _ in steps):
+        actions = actions_of(function)
+        for write in Writes(actions).to(steps):
+            before = [each for each in actions if each.offset < write.offset]
+            is_sure = not any(each.kind == TEST and each.detail > write.offset for each in before)
+            if (
+                write.kind == CHANGE
+                or is_sure
+                or any(e.kind == LOAD and e.path[-1] in dict(steps) for e in before)
+            ):
+                return True
+    return False
+
+
+def _holds_resource(comparison: Comparison, reference: Any) -> bool:
+    references = [reference]
+    for node in islice(filter(None, map(node_of, references)), 100):
+        form, _, _, parts = comparison.rows[node]
+        if table.CHANNEL <= form <= table.UNSEEN:
+            return True
+        references += parts.values() if form != table.NAMESPACE else ()
+    return False
+
+
+def _finding(label: str, path: Path, shown: Path, code: WorkersCode, fix: bool) -> Finding:
+    from spawnsafe.report.model import Finding
+
+    comparison = code.comparison
+    node, key = shown[-1]
+    reference = comparison.rows[node][3].get(key)
+    last = comparison.rows.get(node_of(comparison.rows[path[-1][0]][3].get(path[-1][1])) or 0, [None])[0]
+    reason = _SHARED if last == table.HANDLE else _CHANGED
+    if len(path) == 1 and key not in comparison.own_parts[node]:
+        reason = _ABSENT
+    if child := node_of(reference):
+        type_name = comparison.rows[child][1].removeprefix("builtins.").removeprefix("__main__.")
+    else:
+        type_name = (
+            {2: "tuple", 3: "definition"}[len(reference)]
+            if type(reference) is tuple
+            else type(reference).__name__
+        )
+    outcome = LEFT_BEHIND if last is not None and last >= table.CHANNEL and last != table.HANDLE else CARRIED
+    names = [name for name, _ in code.steps(path) if name]
+    return Finding(label, "global", type_name, reason, _PASS_IT, outcome, **_guess(names, path[0], code)[1])
+
+
+def _guess(
+    names: list[str], slot: tuple[int, str], code: WorkersCode, calls: tuple[str, ...] = ()
+) -> tuple[bool, dict]:
+    """Whether the source shows a write after the import, and the place of that or of the definition."""
+    from spawnsafe.program import assignments, places
+
+    comparison = code.comparison
+    home = comparison.module_names.get(slot[0]) or comparison.rows[slot[0]][2][0]
+    modules = dict.fromkeys([home, "__main__", *comparison.module_names.values()])
+    files = [module_vars(sys.modules.get(name)).get("__file__") for name in modules]
+    workers = {(each.co_filename, each.co_firstlineno) for each, _ in code.reach.code.values()}
+    is_later, place = assignments.likeliest(names, list(filter(None, files)), workers, calls)
+    return is_later, places.fields(place)
+
+
+def warn_of_seed(slot: tuple[int, str], names: list[str], type_name: str, code: WorkersCode) -> None:
+    """A generator is the worker's own in every mode, so a seed that only the parent sets is lost."""
+    if place := _guess(names, slot, code, ("seed", "manual_seed", "setstate", "set_state"))[1]:
+        from spawnsafe.report.model import Finding
+
+        label = ".".join([code.comparison.label(slot), *names[1:]])
+        advice = "seed it in each worker, as in a pool's initializer or a worker_init_fn"
+        _warn([Finding(label, "global", type_name, _SEEDED, advice, LEFT_BEHIND, **place)], repaired=False)
+
+
+def warn_here(
+    path: str,
+    kind: str,
+    type_name: str,
+    reason: str,
+    advice: str,
+    repaired: bool,
+    at: tuple[str, int] | None = None,
+) -> None:
+    """Of something that a line of the program has met: the one given, or the one that is running."""
+    from spawnsafe.program.places import Place, fields
+    from spawnsafe.report.model import Finding
+
+    lines = [at] if at else [(frame.f_code.co_filename, frame.f_lineno) for frame in frames(sys._getframe())]
+    place = next((Place(*each) for each in lines if is_users_file(each[0]) and each[0] != "<string>"), None)
+    _warn([Finding(path, kind, type_name, reason, advice, CARRIED, **fields(place))], repaired=repaired)
+
+
+def _warn(findings: list[Finding], *, repaired: bool) -> None:
+    if findings:
+        from spawnsafe.report import publish
+        from spawnsafe.report.model import Report
+
+        publish.warn(Report(_TITLE, findings, repaired))

@@ -1,0 +1,162 @@
+"""Stands around a worker's imports of the program, and listens for the code that it is sent."""
+
+from __future__ import annotations
+
+import atexit
+import runpy
+import sys
+from contextlib import ExitStack, contextmanager
+from functools import partial
+
+from spawnsafe.program import namespaces, tokens
+from spawnsafe.state.top_level import COMPILED_WRITERS, TopLevel, announce_writes
+from spawnsafe.system import audit
+from spawnsafe.system.loaders import find_with
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterator
+    from types import CodeType, ModuleType
+    from typing import Any
+
+    from spawnsafe.state.worker import Inheritance
+    from spawnsafe.system.anonymous import AnonymousFile
+
+_NOT_THE_PROGRAMS = sys.stdlib_module_names | {"spawnsafe"}
+
+
+class Imports:
+    """A worker has one. A fork server that imports the script makes it, and its workers go on with it."""
+
+    def __init__(self, *, fix: bool) -> None:
+        self.inheritances: list[Inheritance] = []  # from the parent first, and then from its ancestors
+        self.fix = fix
+        self._top_level = TopLevel(fix=fix)
+        self._handlers: Any = None
+        self._depth = 0
+        self._script: ModuleType | None = None
+        self._seen: set[object] = set()
+        self._expected: list[
+            tuple[str, str]
+        ] = []  # names that a pickle has asked of modules yet to be imported
+
+    @contextmanager
+    def of_script(self) -> Iterator[None]:
+        """Around multiprocessing's import of the script."""
+        original = runpy._run_code  # type: ignore[attr-defined]
+
+        def run_code(code: CodeType, names: dict, *args: Any, **kwargs: Any) -> dict:
+            runpy._run_code = original  # type: ignore[attr-defined]
+            self._script = sys.modules.get("__mp_main__")
+            self._run(partial(original, code, names, *args, **kwargs), names)
+            return names
+
+        runpy._run_code = run_code  # type: ignore[attr-defined]
+        self._watch_imports(True)
+        for name in COMPILED_WRITERS.keys() & sys.modules.keys():
+            announce_writes(sys.modules[name])
+        try:
+            yield
+        finally:
+            runpy._run_code = original  # type: ignore[attr-defined]
+            self._watch_imports(False)
+        if (
+            self.fix and self._script
+        ):  # multiprocessing keeps a copy of its globals, which functions do not see
+            sys.modules["__main__"] = sys.modules["__mp_main__"] = self._script
+        if self._script:
+            namespaces.note_live_main(vars(self._script))
+
+    def _run(self, execute: Callable[[], object], names: dict, retry: Callable[[], bool] = bool) -> None:
+        with ExitStack() as stack:
+            if self.fix and not self._depth:
+                from spawnsafe.state.handlers import Handlers
+
+                self._handlers = self._handlers or Handlers(self._top_level)
+                stack.enter_context(self._handlers.noting())
+            self._depth += 1
+            try:
+                self._top_level.run(execute, names, retry)
+            finally:
+                self._depth -= 1
+
+    def _watch_imports(self, is_needed: bool) -> None:
+        if is_needed and self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+            atexit.register(self._watch_imports, False)  # see `system.weakly`
+        elif not is_needed and self in sys.meta_path:
+            sys.meta_path.remove(self)
+
+    def inherit(self, files: list[AnonymousFile], *, inherit: bool, by_name: bool) -> None:
+        """Called once the script is imported; in explain mode, once the payload is loaded too."""
+        from spawnsafe.state.worker import Inheritance
+
+        nearer: set[str] = set()
+        for file in files:
+            each = Inheritance(file, set(nearer), fix=self.fix, inherit=inherit, by_name=by_name)
+            nearer.update(each.table.modules)
+            self.inheritances.append(each)
+        self._update()
+
+    def _update(self, finished: str = "") -> None:
+        for each in self.inheritances:
+            each.update(finished)
+        if self._handlers and (nearest := self.inheritances[0]).inherit:
+            self._handlers.act_as_forked(nearest.has_changed_for, with_fork_hooks=not nearest.by_name)
+        self._watch_imports(any(each.awaits_imports for each in self.inheritances))
+        expected, self._expected = self._expected, []
+        for name in expected:
+            self._seen.discard(name)
+            self._on_name(*name)
+
+    def listen(self) -> None:
+        events = {
+            "pickle.find_class": self._on_name,
+            "function.__new__": self._on_code,
+            tokens.FOUND: self._on_code,
+        }
+        audit.listen(events)  # type: ignore[arg-type]
+
+    def _on_name(self, module: str, name: str) -> None:
+        if (module, name) in self._seen:
+            return
+        self._seen.add((module, name))
+        if module not in sys.modules:
+            self._expected += [(module, name)] * any(
+                module in each.table.modules for each in self.inheritances
+            )
+            return
+        for each in self.inheritances:
+            each.meet_name(module, name)
+
+    def _on_code(self, code: object) -> None:
+        for each in self.inheritances:
+            each.meet(code)
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
+        if target is not None:
+            return None  # a reload, which a forked worker would run too
+        if name in COMPILED_WRITERS:
+            return find_with(self, name, path, lambda module, execute: (execute(), announce_writes(module)))
+        if self.inheritances:
+            if not any(name in each.table.modules and each.is_awaited(name) for each in self.inheritances):
+                return None
+        elif not self.fix or name.partition(".")[0] in _NOT_THE_PROGRAMS:
+            return None
+        return find_with(self, name, path, self._exec_module, self._is_programs)
+
+    def _is_programs(self, spec: Any) -> bool:
+        from spawnsafe.program.modules import is_program_file
+
+        return bool(self.inheritances) or is_program_file(spec.name, spec.origin or "")
+
+    def _exec_module(self, module: Any, execute: Callable[[], None]) -> None:
+        name = module.__name__
+        if sys.modules.get(name) is not module:
+            execute()
+        elif self._depth or not self.inheritances:
+            self._run(execute, vars(module))
+        else:
+            run: Any = partial(self._run, execute, vars(module)) if self.fix else lambda retry: execute()
+            self.inheritances[0].while_importing(run)
+            self._update(name)

@@ -1,0 +1,115 @@
+"""The table in which a parent's values travel, and the file that holds it.
+
+It has a row for each object, by the object's id in the parent. A row's parts are references:
+
+    an atom                   itself
+    (id,)                     another row
+    (None, value)             a tuple of atoms
+    (module, name, check)     what any process finds under that name, with its line or its type
+    ...                       whatever the worker has in this place
+"""
+
+from __future__ import annotations
+
+import marshal
+
+from spawnsafe.state import compiled, forms
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spawnsafe.system.anonymous import AnonymousFile
+
+    Row = tuple[int, str, Any, dict[Any, Any]]  # the form, the type's name, the head and the parts
+    Slot = tuple[int, str]  # a name in the row of a module or a class
+
+FORMS = (
+    forms.Namespace(),
+    forms.Object(),
+    forms.Records(),
+    forms.Function(),
+    forms.Cell(),
+    forms.ContextVariable(),
+    forms.Cache(),
+    compiled.Recipe(),
+    compiled.RandomGenerator(),
+    compiled.Buffer(),
+    compiled.MemoryDatabase(),
+    compiled.Channel(),
+    compiled.Partial(),
+    compiled.Immovable(),
+    *[forms.Form()] * 5,
+)
+(
+    NAMESPACE,
+    OBJECT,
+    RECORDS,
+    FUNCTION,
+    CELL,
+    CONTEXT,
+    CACHE,
+    RECIPE,
+    RANDOM,
+    BUFFER,
+    DATABASE,
+    CHANNEL,
+    PARTIAL,
+    IMMOVABLE,
+    UNSEEN,  # not looked into, as no code names it
+    ADDRESS,  # a number that points into the parent's memory
+    HANDLE,  # shared with the parent, so it is sent with the payload
+    UNUSABLE,  # meant to be shared, but cannot be
+    WITHHELD,  # large, and not sent unless code that names it is
+) = range(len(FORMS))
+
+
+def publish(file: AnonymousFile, record: dict[str, Any]) -> None:
+    """Adds a record. The file starts with the offset of the latest, and each has that of the one before."""
+    with file.map() as memory:
+        previous = int.from_bytes(memory[:8], "little")
+    start = file.append(marshal.dumps((previous, record)))
+    with file.map() as memory:
+        memory[:8] = start.to_bytes(8, "little")
+
+
+class Table:
+    """A worker's copy of it."""
+
+    def __init__(self, file: AnonymousFile) -> None:
+        self.file = file
+        self.rows: dict[int, Row] = {}
+        self.modules: dict[str, int] = {}
+        self.contents: dict[int, Any] = {}  # where each block is in the file; in explain mode, its checksum
+        self.notes: dict[int, Any] = {}  # what it takes to make a class or a function, or where a value is
+        self.shared_with_library: set[int] = set()
+        self.descriptors: set[int] = set()  # those that the parent had open
+        self.hash_of: dict[str, int] = {}  # one string's, to tell whether the parent has another seed
+        self.served: dict[Slot, Any] = {}  # references to the values that were withheld at first
+        self._latest = 0
+
+    def refresh(self) -> bool:
+        """Reads what the parent has added, and says whether there is any record yet."""
+        with self.file.map(private=True) as memory:
+            latest = int.from_bytes(memory[:8], "little")
+        if latest != self._latest:
+            self._memory, records, at = memoryview(self.file.map(private=True)), [], latest
+            while at != self._latest:
+                at, record = marshal.loads(self._memory[at:])
+                records.append(record)
+            for record in reversed(records):
+                for name, additions in record.items():
+                    getattr(self, name).update(additions)
+            while self.served:
+                (node, name), reference = self.served.popitem()
+                self.rows[node][3][name] = reference
+            self._latest = latest
+        return bool(latest)
+
+    def content(self, node: int) -> memoryview:
+        start, length = self.contents[node]
+        return self._memory[start : start + length]
+
+
+def node_of(reference: object) -> int | None:
+    return reference[0] if type(reference) is tuple and len(reference) == 1 else None

@@ -1,0 +1,291 @@
+"""Keeps a worker's import of the program from destroying again what the parent's import has.
+
+Python's audit events tell of each harmful step before it is taken. Explain mode warns. Fix mode leaves
+the statement out and goes on with the next: the names that it would have set come from the parent.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from functools import wraps
+
+from spawnsafe.system import audit
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from types import CodeType, FrameType
+    from typing import Any
+
+_DESTRUCTIVE_COMMAND = (
+    r"(?i)(^|[\s;&|/])(rm|rmdir|rd|del|mv|truncate|dropdb)\s|\b(drop\s+table|delete\s+from)\b"
+)
+# Classes that take a path, and overwrite its file: always, or for a `File` in mode "w".
+COMPILED_WRITERS = {
+    "h5py._hl.files": "File",
+    "pyarrow.parquet.core": "ParquetWriter",
+    "tables.file": "File",
+    "torch.serialization": "_open_zipfile_writer_file",
+}
+_SQL_DELETE, _SQL_DENY, _SQL_IGNORE = 9, 1, 2
+_SQL_WRITES = (1, 2, 7, 8, 10, 11, 16, 17, 18, 23, 26)  # creating, dropping, inserting, updating, altering
+
+
+class Harmful(BaseException):
+    """Ends a top-level statement. Like SystemExit, it passes `except Exception`."""
+
+
+class _Unsafe(BaseException):
+    """A module has to be run statement by statement."""
+
+
+def _is_destructive_sql(text: object) -> bool:
+    return type(text) is str and text.lstrip()[:11].upper().startswith(("DROP ", "TRUNCATE ", "DELETE FROM"))
+
+
+class TopLevel:
+    def __init__(self, *, fix: bool) -> None:
+        self._has_left_out = self._is_starting = False
+        self._fix = fix
+        self._created: set[str] = set()  # by this import, and so this worker's to change
+        self._running: list[dict] = []
+        self._undo: list[Callable[[], object]] = []
+        self._database: Any = None
+        self._events: dict[str, Any] = {
+            "exec": self._on_exec,
+            "open": self._on_open,
+            "os.mkdir": lambda path, mode, folder: self._is_parents(path, folder, creates=True),
+            "os.remove": lambda path, folder: self._refuse("deletes", path, folder),
+            "os.rmdir": lambda path, folder: self._refuse("deletes", path, folder),
+            "os.rename": self._on_rename,
+            "os.truncate": lambda path, length: self._refuse("empties", path),
+            "shutil.rmtree": lambda path, *folder: self._refuse("deletes", path, *folder),
+            "os.system": self._on_command,
+            "subprocess.Popen": lambda program, command, *rest: self._on_command(command),
+            "sqlite3.connect": lambda path: setattr(self, "_database", path),
+            "sqlite3.connect/handle": self._on_connection,
+        }
+
+    def run(self, execute: Callable[[], object], names: dict, retry: Callable[[], bool] = bool) -> None:
+        """Runs a module's top level. If a statement fails, `retry` may prepare for another try of it."""
+        self._running.append(names)
+        self._is_starting = self._fix
+        audit.listen(self._events)
+        try:
+            execute()
+        except _Unsafe as unsafe:
+            self._run_from(unsafe.args[0], names, 0, again=True)
+        except (Harmful, Exception) as error:
+            entry, again = error.__traceback__, self._fix and not self._has_left_out and retry()
+            while entry and entry.tb_frame.f_globals is not names:
+                entry = entry.tb_next
+            if entry is None or not (self._has_left_out or again):
+                raise
+            self._run_from(entry.tb_frame.f_code, names, entry.tb_lineno, again=again)
+        finally:
+            self._running.pop()
+            if not self._running:
+                self._has_left_out = False
+                audit.ignore(self._events)
+                while self._undo:
+                    self._undo.pop()()
+
+    def _run_from(self, module: CodeType, names: dict, line: int, *, again: bool) -> None:
+        """Runs the statements after this line one by one; with `again`, also the one that holds it."""
+        from spawnsafe.program.syntax import statements_from
+        from spawnsafe.report.errors import TransferError
+
+        if not (statements := statements_from(module, names, line)):
+            raise TransferError("spawnsafe: a worker would repeat a harmful step of the top level") from None
+        for statement, first_line, arguments in statements[0 if again else 1 :]:
+            try:
+                if any(map(_is_destructive_sql, arguments)):
+                    self._stop(
+                        "a statement", "drops a table or deletes rows", (module.co_filename, first_line)
+                    )
+                exec(statement, names)
+            except (Harmful, Exception):
+                # It ran in the parent, so here it fails for want of a statement that was left out.
+                if not self._has_left_out:
+                    raise
+
+    def _on_exec(self, code: CodeType) -> None:
+        """A database server raises no event, so here the SQL in the top level's own calls has to tell."""
+        is_module, self._is_starting = self._is_starting, False
+        if is_module and any(map(_is_destructive_sql, code.co_consts)):
+            raise _Unsafe(code)
+
+    def is_own(self, path: Any) -> bool:
+        """Whether this import has created the path, or a folder above it."""
+        path = os.path.abspath(os.fsdecode(path)) + os.sep
+        return any(path.startswith(each + os.sep) for each in self._created)
+
+    def caller(self) -> FrameType | None:
+        """The nearest frame outside the standard library, if it runs for the top level of the program."""
+        from spawnsafe.program.ownership import is_standard_file, is_users_file
+
+        frame, nearest = sys._getframe(1), None
+        while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
+            if nearest is None and not is_standard_file(frame.f_code.co_filename):
+                nearest = frame
+            if frame.f_code.co_name == "<module>" and frame.f_code.co_filename != "<string>":
+                is_watched = any(frame.f_globals is names for names in self._running)
+                if is_watched or (not self._fix and is_users_file(frame.f_code.co_filename)):
+                    return nearest
+            frame = frame.f_back  # type: ignore[assignment]
+        return None
+
+    def _is_parents(self, path: Any, folder: int | None = None, *, creates: bool = False) -> bool:
+        if isinstance(path, int) or folder not in (None, -1) or (caller := self.caller()) is None:
+            return False
+        if not os.path.lexists(path):
+            self._created.update([os.path.abspath(os.fsdecode(path))] if creates else [])
+            return False
+        from spawnsafe.program.ownership import is_installed_file
+
+        is_lock = (
+            is_installed_file(caller.f_code.co_filename)
+            and os.path.isfile(path)
+            and not os.path.getsize(path)
+        )
+        return (os.path.isfile(path) or os.path.isdir(path)) and not is_lock and not self.is_own(path)
+
+    def _refuse(self, verb: str, path: Any, folder: int | None = None) -> None:
+        if self._is_parents(path, folder):
+            self._stop(repr(os.path.basename(os.fsdecode(path))), f"{verb} it")
+
+    def _stop(self, what: str, harm: str, place: tuple[str, int] | None = None) -> None:
+        self._warn(what, harm, place)
+        if self._fix:
+            self._has_left_out = True
+            raise Harmful
+
+    def _warn(self, what: str, harm: str, place: tuple[str, int] | None = None) -> None:
+        from spawnsafe.state.findings import warn_here
+
+        reason = f"each worker runs the top level again, which {harm}"
+        warn_here(what, "overwritten file", "file", reason, "do that under the main guard", self._fix, place)
+
+    def _on_open(self, path: Any, mode: str | None, flags: int) -> None:
+        if (
+            flags & (os.O_WRONLY | os.O_RDWR)
+            and self._is_parents(path, creates=True)
+            and os.path.isfile(path)
+        ):
+            if flags & os.O_TRUNC:
+                self._refuse("empties", path)
+            elif flags & os.O_APPEND and self._fix:
+                os.close(fd := os.open(os.devnull, os.O_RDONLY))  # the number that the file is about to get
+                _after_call(lambda: self._divert(fd, path))
+
+    def _divert(self, fd: int, path: Any) -> bool:
+        """The parent has made the top level's writes to this file. The worker's count from its import's end."""
+        from spawnsafe.system.anonymous import AnonymousFile
+
+        if not _is_open_as(fd, os.stat(path)):
+            return False
+        real, scratch = os.dup(fd), AnonymousFile()
+        os.dup2(scratch.fd, fd, inheritable=False)
+
+        def restore() -> None:
+            import gc
+            import io
+
+            if _is_open_as(fd, os.fstat(scratch.fd)):
+                for each in gc.get_objects():
+                    if (
+                        type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+                        and _number(each) == fd
+                    ):
+                        each.flush()
+                os.dup2(real, fd, inheritable=False)
+            os.close(real)
+
+        self._undo.append(restore)
+        return True
+
+    def _on_rename(self, source: Any, target: Any, source_folder: int, target_folder: int) -> None:
+        self._refuse("moves", source, source_folder)
+        if self._is_parents(target, target_folder, creates=True):
+            self._refuse("replaces", target)
+
+    def _on_command(self, command: Any) -> None:
+        import re
+
+        words = [command] if isinstance(command, (str, bytes, os.PathLike)) else command
+        text = re.sub(r"\d?>+\s*(&\d|/dev/null|nul\b)", "", " ".join(map(os.fsdecode, words)))
+        is_shell = len(words) == 1 or "-c" in words
+        if (
+            re.search(_DESTRUCTIVE_COMMAND, text) or (is_shell and re.search(r"\s>", text))
+        ) and self.caller():
+            self._stop("a command", "runs it, and it deletes or overwrites something")
+
+    def _on_connection(self, connection: Any) -> None:
+        path = os.fsdecode(self._database).removeprefix("file:").partition("?")[0]
+        if not self._is_parents(path, creates=True):
+            return
+
+        def authorize(action: int, table: str | None, _: object, database: str | None, *rest: object) -> int:
+            is_change = action in (_SQL_DELETE, *_SQL_WRITES) and "temp" not in (database, table)
+            if not (is_change and self.caller()):
+                return 0
+            if action == _SQL_DELETE:
+                self._warn(repr(os.path.basename(path)), "drops a table or deletes rows in it")
+            if not self._fix:
+                return 0
+            # SQLite can pass over any change but that of a DELETE statement.
+            is_denied = action == _SQL_DELETE and not str(table).startswith("sqlite_")
+            self._has_left_out |= is_denied
+            return _SQL_DENY if is_denied else _SQL_IGNORE
+
+        def release() -> None:
+            try:  # it also makes SQLite prepare each statement afresh
+                connection.set_authorizer(None if sys.version_info >= (3, 11) else lambda *args: 0)
+            except connection.ProgrammingError:
+                return  # it is closed
+
+        self._undo.append(release)
+        _after_call(lambda: connection.set_authorizer(authorize) or True)
+
+
+def announce_writes(module: Any) -> None:
+    """Has a library that opens its files in compiled code raise the event that `open` would."""
+    cls = getattr(module, COMPILED_WRITERS[module.__name__], None)
+    if cls is None:
+        return
+    original = cls.__init__
+
+    @wraps(original)
+    def __init__(self: object, *args: Any, **kwargs: Any) -> None:
+        path, mode = next(iter([*args, *kwargs.values()]), None), kwargs.get("mode", (*args, "r", "r")[1])
+        if isinstance(path, (str, os.PathLike)) and (mode == "w" or cls.__name__ != "File"):
+            sys.audit("open", path, "w", os.O_WRONLY | os.O_TRUNC)
+        original(self, *args, **kwargs)
+
+    cls.__init__ = __init__
+
+
+def _after_call(step: Callable[[], object]) -> None:
+    """An audit event comes before its call. This takes a step after it, once that step returns true."""
+    earlier, tries = sys.getprofile(), iter(range(100))
+
+    def profile(frame: FrameType, event: str, arg: object) -> None:
+        if next(tries, None) is None or step():
+            sys.setprofile(earlier) if earlier is None or callable(earlier) else earlier.enable()
+
+    sys.setprofile(profile)
+
+
+def _is_open_as(fd: int, file: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(os.fstat(fd), file)
+    except OSError:
+        return False
+
+
+def _number(file: Any) -> int | None:
+    try:
+        return int(file.fileno())
+    except (OSError, ValueError):
+        return None

@@ -1,0 +1,374 @@
+"""A worker's side of inheriting: when each module is compared, and what happens as its code arrives.
+
+A module is compared as soon as the worker has imported it. What differs is merged at once, unless it
+needs an import, a handle from the payload or a value that the parent has withheld. Then it waits for
+code that names it. Arriving code also decides what stays the worker's own, and what is warned of.
+"""
+
+from __future__ import annotations
+
+import importlib
+import sys
+import time
+from _thread import RLock
+from types import CodeType
+
+from spawnsafe.program.bytecode import usage_of
+from spawnsafe.program.namespaces import canonical, find, globals_of, stand_in
+from spawnsafe.program.ownership import is_users_file
+from spawnsafe.state import table
+from spawnsafe.state.comparison import MISSING, Comparison
+from spawnsafe.state.table import Table, node_of
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Iterable
+    from typing import Any
+
+    from spawnsafe.program.reach import Reach
+    from spawnsafe.state.comparison import Path
+    from spawnsafe.state.merge import Merge
+    from spawnsafe.state.table import Slot
+    from spawnsafe.system.anonymous import AnonymousFile
+
+_MOST_DEFINITIONS = 10_000
+_PATIENCE = 20  # seconds, for a table that a parent in explain mode writes once its worker exists
+
+
+class Inheritance:
+    """What this worker has from one snapshot."""
+
+    def __init__(
+        self, file: AnonymousFile, elsewhere: set[str], *, fix: bool, inherit: bool, by_name: bool
+    ) -> None:
+        self.table = Table(file)
+        self.comparison = Comparison(self.table, fix=fix)
+        self.fix, self.inherit, self.by_name = fix, inherit, by_name
+        self._elsewhere = elsewhere  # modules that a nearer ancestor has a say in
+        self.changed: list[Slot] = []
+        self._merge: Merge | None = None
+        self._waiting: dict[Slot, Any] = {}  # each with the worker's own value
+        self._undecided: dict[Slot, None] = {}
+        self._unmade: list[Path] = []  # placeholders that later code may know how to replace
+        self._compared: set[str] = set()
+        self._script_names: set[str] | None = None
+        self._arrived: dict[int, tuple[object, bool]] = {}  # each with whether it came in a message
+        self._bytecode: set[object] = set()
+        self._named: set[tuple[str, str]] = set()
+        self._reaches: dict[bool, Reach] = {}
+        self._has_payload = False
+        self._lock = RLock()
+        deadline = time.monotonic() + _PATIENCE
+        while not self.table.refresh() and time.monotonic() < deadline:
+            time.sleep(0.0005)
+
+    @property
+    def merge(self) -> Merge:
+        if self._merge is None:
+            from spawnsafe.state.merge import Merge
+
+            self._merge = Merge(self.comparison, keep_own=not self.inherit)
+        return self._merge
+
+    def is_awaited(self, module: str) -> bool:
+        return module not in self._compared
+
+    @property
+    def awaits_imports(self) -> bool:
+        return len(self._compared) < len(self.table.modules)
+
+    def update(self, finished: str = "") -> None:
+        """Compares, and in fix mode merges, the modules that have been imported since the last time."""
+        with self._lock:
+            ready = [
+                n
+                for n in self.table.modules
+                if n not in self._compared and (n == finished or _is_imported(n))
+            ]
+            self._compared.update(ready)
+            self._reaches.clear()
+            if self._elsewhere:  # only to know their objects, which have newer values
+                self.comparison.compare([name for name in ready if name in self._elsewhere])
+                self.comparison.stale.clear()
+            self._settle(self.comparison.compare([name for name in ready if name not in self._elsewhere]))
+            if self._has_payload:
+                self._retry(list(self._waiting))
+                self._fetch()
+                self._decide()
+
+    def has_changed_for(self, call: tuple) -> bool:
+        """Whether an exit handler would act for the parent. Where spawn is asked for by name, few do."""
+        if not self.by_name or not self.changed:
+            return not self.by_name
+        from spawnsafe.program.reach import Reach
+
+        reach, comparison = Reach(every_method=True).add([call]), self.comparison
+        held = {id(each) for part in call for each in (part, getattr(part, "__self__", None))}
+        is_updated = any(id(comparison.objects[node]) in held for node in self.merge.updated)
+        return is_updated or any(reach.covers(*comparison.owner_of(slot)) for slot in self.changed)
+
+    def _settle(self, slots: list[Slot]) -> None:
+        for slot in slots:
+            if __import__("os").environ.get("DBG"):
+                print(
+                    "DIFF",
+                    slot[1],
+                    [
+                        (
+                            [k for _, k in p],
+                            self.table.rows.get(node_of(self.table.rows[p[-1][0]][3].get(p[-1][1])), "  ")[
+                                :2
+                            ],
+                        )
+                        for p in self.comparison.differences(slot)
+                    ][:6],
+                    file=sys.stderr,
+                )  # DEBUG
+            own = self.comparison.own_parts[slot[0]].get(slot[1], MISSING)
+            if own is not MISSING and not self.inherit:
+                continue
+            if self.fix and not self._apply(slot, own):
+                self._waiting[slot] = own
+            else:
+                self.changed.append(slot)
+                if self._could_be_read(slot):
+                    self._undecided[slot] = None
+
+    def _apply(self, slot: Slot, own: object) -> bool:
+        rows = self.table.rows
+        reference = rows[slot[0]][3].get(slot[1], MISSING)
+        if reference is MISSING and issubclass(type(own), type(sys)):
+            return True  # a package's submodule, which only the worker has imported
+        node = node_of(reference) or 0
+        form = rows[node][0] if node and node not in self.comparison.objects else None
+        is_unused = (
+            own is MISSING and slot[0] in self.comparison.module_names and not self._could_be_read(slot)
+        )
+        if form == table.UNSEEN and is_unused:
+            return True
+        modules, has_handle = self.merge.needs(slot)
+        is_withheld = form == table.WITHHELD and node not in self.table.notes
+        if not (modules or is_withheld or (has_handle and not self._has_payload)):
+            self.merge.apply(slot)
+            return True
+        if self._has_payload and not is_unused and not slot[1].startswith("__"):
+            reason = (
+                "it is large, or one end of a pipe" if is_withheld else f"it needs {min(modules)} imported"
+            )
+            reason += ", and the code that the worker was sent does not name it"
+            self.merge.put(
+                slot[0],
+                {slot[1]: self.merge.placeholder(slot, rows[node][1] if node else "builtins.value", reason)},
+            )
+        return False
+
+    def _could_be_read(self, slot: Slot) -> bool:
+        """A quick test, as most of what differs is the variables under the script's main guard."""
+        if self.comparison.module_names.get(slot[0]) != "__main__":
+            return True
+        if self._script_names is None:
+            script = globals_of("__main__").get("__file__")
+            codes = [row[2] for row in self.table.rows.values() if row[0] == table.FUNCTION]
+            mine = [code for code in codes if not script or _tail(code.co_filename) == _tail(script)]
+            self._script_names = set().union(*(usage_of(code).names for code in mine))
+        return not self._script_names.isdisjoint((slot[1], "globals", "eval", "exec", "modules"))
+
+    def _retry(self, slots: list[Slot]) -> None:
+        if slots := [slot for slot in slots if slot in self._waiting]:
+            self._withdraw_placeholders(slots)
+            for slot in slots:
+                del self._waiting[slot]
+                self.comparison.forget(slot)
+            self._settle(self.comparison.compare([], slots))
+            self._reaches.clear()
+
+    def _withdraw_placeholders(self, slots: Iterable[Slot]) -> None:
+        """Those that the worker's code has replaced meanwhile are the worker's."""
+        for slot in slots:
+            current = (
+                table.FORMS[table.NAMESPACE].parts(self.comparison.objects[slot[0]]).get(slot[1], MISSING)
+            )
+            if type(current).__name__ == "Placeholder":
+                self.merge.put(slot[0], {slot[1]: self._waiting[slot]})
+
+    def while_importing(self, run: Callable[[Callable[[], bool]], None]) -> None:
+        """Runs a late import. What it does to other modules is in the parent's values already, and is dropped.
+
+        `run` may call its argument, to find the containers as a fresh import would.
+        """
+        with self._lock:
+            merge = self._merge
+            self._withdraw_placeholders(self._waiting)
+            containers = (
+                [node for node in merge.updated if self.table.rows[node][0] != table.BUFFER] if merge else []
+            )
+            saved = {
+                node: table.FORMS[self.table.rows[node][0]].parts(self.comparison.objects[node])
+                for node in containers
+            }
+            slots = {
+                slot: vars(self.comparison.objects[slot[0]]).get(slot[1], MISSING)
+                for slot in self.changed
+                if merge
+            }
+
+        def step_back() -> bool:
+            for node in containers:
+                self.merge.restore(node, self.comparison.own_parts[node])
+            return bool(containers)
+
+        try:
+            run(step_back)
+        finally:
+            for node, parts in saved.items():
+                self.merge.restore(node, parts)
+            for (node, name), value in slots.items():
+                if not issubclass(type(value), type(sys)):
+                    self.merge.put(node, {name: value})
+
+    def receive_payload(self, process: object, arrived: dict[int, Any]) -> None:
+        with self._lock:
+            self.update()
+            if arrived:
+                self.merge.adopt(arrived)
+            self._has_payload = True
+            self._arrived[id(process)] = process, False
+            self._retry(list(self._waiting))
+            self._fetch()
+            self._decide()
+            if not (self.fix and (self._waiting or self.awaits_imports)):
+                self.comparison.release(self._merge.new_objects() if self._merge else ())
+
+    def meet_name(self, module: str, qualified: str) -> None:
+        """An unpickler is about to look up this name."""
+        if canonical(module) in self.table.modules and not self._lock._is_owned():  # type: ignore[attr-defined]
+            self._named.add((canonical(module), qualified.partition(".")[0]))
+            with self._lock:
+                self._fetch()
+            self.meet(find(module, qualified))
+
+    def meet(self, code: object) -> None:
+        """A function, a class or the bytecode of a function is being loaded."""
+        if type(code) is CodeType and not is_users_file(code.co_filename):
+            return
+        if (
+            id(code) not in self._arrived
+            and len(self._arrived) < _MOST_DEFINITIONS
+            and not self._lock._is_owned()
+        ):  # type: ignore[attr-defined]
+            with self._lock:
+                if type(code) is not CodeType or code not in self._bytecode:
+                    self._bytecode.update([code] if type(code) is CodeType else [])
+                    self._arrived[id(code)] = code, self._has_payload
+                    if any(name in sys.modules for name in self.table.modules.keys() - self._compared):
+                        self.update()  # code that came by value has brought a stand-in for its module
+                    self._fetch()
+                    if self._has_payload:
+                        self._decide()
+
+    def _reach(self, *, every_method: bool) -> Reach:
+        from spawnsafe.program.reach import Reach
+
+        reach = self._reaches.setdefault(every_method, Reach(every_method=every_method))
+        for code, whole in self._arrived.values():
+            if type(code) is CodeType:
+                names = (globals_of(name) for name in self.comparison.module_names.values())
+                reach.read_code(
+                    code,
+                    next(
+                        (n for n in names if _tail(n.get("__file__") or "") == _tail(code.co_filename)),
+                        globals_of("__main__"),
+                    ),
+                )
+            if id(code) not in reach.objects:
+                reach.add([code], whole=whole)
+        return reach
+
+    def _fetch(self) -> None:
+        """Brings in the waiting values that the code names, and then those that their code names."""
+        tried: set[Slot] = set()
+        while self._waiting:
+            reach, owner_of = self._reach(every_method=True), self.comparison.owner_of
+            due = [
+                s
+                for s in self._waiting.keys() - tried
+                if reach.covers(*owner_of(s)) or owner_of(s) in self._named
+            ]
+            if not due:
+                return
+            tried.update(due)
+            self.table.refresh()
+            for slot in due:
+                while slot in self._waiting and (modules := self.merge.needs(slot)[0] - tried):  # type: ignore[operator]
+                    tried.update(modules)  # type: ignore[arg-type]
+                    for module in sorted(modules):
+                        self._import(module)
+            self._retry(due)
+
+    def _import(self, module: str) -> None:
+        if (node := self.table.modules.get(module)) and not self.table.rows[node][2]:
+            stand_in(module, None)  # it was loaded by path, so all of it comes from the table
+            self.update()
+            return
+        try:
+            importlib.import_module(module)
+        except ImportError:
+            return  # its values stay placeholders, which say so
+
+    def _decide(self) -> None:
+        comparison = self.comparison
+        if not (self._undecided or self._unmade or comparison.generators):
+            return
+        from spawnsafe.state import exceptions, findings
+
+        reach = self._reach(every_method=False)
+        code = exceptions.WorkersCode(reach, comparison)
+        due = [
+            s
+            for s in self._undecided
+            if reach.covers(*comparison.owner_of(s))
+            or id(comparison.objects.get(node_of(comparison.rows[s[0]][3].get(s[1])) or 0, MISSING))
+            in reach.objects
+        ]
+        paths = {slot: list(comparison.differences(slot)) for slot in due}
+        for slot in due:
+            del self._undecided[slot]
+        own: list[Path] = []
+        if self.fix and (due or self._unmade):
+            merge = self.merge
+            every = [path for slot in due for path in (*paths[slot], *merge.new_fields.pop(slot, ()))]
+            unmade = [path for path in self._unmade if merge.has_placeholder_at(path) and code.can_make(path)]
+            own, numbers = exceptions.stays_own(every, code, merge.incomplete, by_name=self.by_name)
+            merge.undo(own + unmade, code.empty_value)
+            for path in numbers:
+                reason = "it is the number of a descriptor, which is open only in the parent"
+                merge.put(
+                    path[-1][0], {path[-1][1]: merge.placeholder(path[0], "builtins.descriptor", reason)}
+                )
+            self._unmade = [path for path in (*self._unmade, *every) if merge.has_placeholder_at(path)]
+        kept = set(own)
+        for slot in due:
+            if not (comparison.module_names.get(slot[0]) == "__main__" and self.is_script_by_value):
+                findings.warn_of_differences((p for p in paths[slot] if p not in kept), code, fix=self.fix)
+        for node, path in list(comparison.generators.items()):
+            if reach.covers(*comparison.owner_of(path[0])):
+                del comparison.generators[node]
+                findings.warn_of_seed(
+                    path[0], [n for n, _ in code.steps(path) if n], comparison.rows[node][1], code
+                )
+
+    @property
+    def is_script_by_value(self) -> bool:
+        return "__file__" not in globals_of("__main__")
+
+
+def _tail(filename: str) -> str:
+    """Parent and worker may spell the script's folder differently."""
+    return filename.replace("\\", "/").rpartition("/")[2]
+
+
+def _is_imported(name: str) -> bool:
+    module = sys.modules.get(name)
+    if module is None or type(module).__name__ == "_LazyModule":
+        return False
+    return name == "__main__" or not getattr(vars(module).get("__spec__"), "_initializing", False)
