@@ -13,7 +13,14 @@ from spawnsafe.kinds.classes import PICKLING_HOOKS
 from spawnsafe.kinds.judge import Verdict
 from spawnsafe.program import places
 from spawnsafe.program.namespaces import functions_behind
-from spawnsafe.program.ownership import class_attribute, frames, is_users_class, is_users_file, lineage
+from spawnsafe.program.ownership import (
+    class_attribute,
+    frames,
+    is_users_class,
+    is_users_file,
+    lineage,
+    other_stacks,
+)
 from spawnsafe.program.places import Place
 
 _VARIABLE = re.compile(r"\.<(?:closure|global) (\w+)>|\.gi_frame\.f_locals\['(\w+)'\]")
@@ -37,7 +44,7 @@ def in_lineage(cls: type, attribute: str) -> Place | None:
 class Locator:
     def __init__(self) -> None:
         # Pools and queues pickle in a thread of their own, while the user's code waits in another.
-        stacks = [frames(sys._getframe()), *map(frames, sys._current_frames().values())]
+        stacks = [frames(sys._getframe()), *other_stacks().values()]
         self._frames = [each for stack in stacks for each in stack if is_users_file(each.f_code.co_filename)]
 
     def find(self, trail: Trail, verdict: Verdict | None) -> Place | None:

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import sys
-import threading
 from types import ModuleType
 
 from spawnsafe.program.ownership import (
     MAIN_NAMES,
     class_module,
-    frames,
+    is_heap_type,
     is_installed_module,
     is_users_file,
     is_users_module,
+    main_stack,
     module_vars,
 )
 from spawnsafe.system import settings
@@ -25,7 +25,11 @@ _LAUNCHERS = frozenset(
 
 
 def is_program_file(name: str, filename: str) -> bool:
-    is_named = any(f"{name}.".startswith(f"{package}.") for package in settings.packages)
+    if name in ("sitecustomize", "usercustomize"):  # they set up each interpreter for itself
+        return False
+    is_named = bool(settings.packages) and any(
+        f"{name}.".startswith(f"{each}.") for each in settings.packages
+    )
     return (is_named or is_users_file(filename)) and not filename.endswith((".so", ".pyd"))
 
 
@@ -46,17 +50,15 @@ def is_program_module(name: object) -> bool:
 
 
 def is_program_class(cls: type) -> bool:
-    return is_program_module(class_module(cls))
+    return is_heap_type(cls) and is_program_module(class_module(cls))
 
 
 def program_modules() -> dict[str, ModuleType]:
     """Those that are imported by now, with the script last, as `__main__`."""
-    standard = sys.stdlib_module_names
     found = {
         name: module
         for name, module in sys.modules.copy().items()
         if name not in MAIN_NAMES
-        and (name not in standard or "__file__" in module_vars(module))
         and is_program_module(name)
         and module_vars(module).get("__name__") == name
         and type(module).__name__ != "_LazyModule"  # it has not run yet
@@ -87,7 +89,7 @@ def library_name(obj: object) -> tuple[str, str] | None:
 def entry_package() -> str | None:
     """The installed package that the command runs, unless it only launches other code."""
     main = module_vars(sys.modules["__main__"])
-    stack = frames(sys._current_frames().get(threading.main_thread().ident or 0))
+    stack = main_stack()
     others = (frame.f_code.co_filename for frame in stack if frame.f_globals is not main)
     if any(is_users_file(name) and name[0] != "<" for name in others):
         return None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import gc
 import os
 import sys
+import threading
 from functools import cache
 from types import FrameType, ModuleType
 
@@ -104,6 +106,27 @@ def own_attributes(obj: object) -> dict:
         return {}
     attributes = descriptor.__get__(obj)  # type: ignore[attr-defined]
     return attributes if issubclass(type(attributes), dict) else {}
+
+
+def other_stacks() -> dict[int, list[FrameType]]:
+    """Every thread's stack, by its ident."""
+    # In Python 3.11 a collection during `f_back` can let the other thread return, which crashes.
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        return {ident: frames(frame) for ident, frame in sys._current_frames().items()}
+    finally:
+        if was_on:
+            gc.enable()
+
+
+def main_stack() -> list[FrameType]:
+    main = threading.main_thread()
+    return (
+        frames(sys._getframe())
+        if threading.current_thread() is main
+        else other_stacks().get(main.ident or 0, [])
+    )
 
 
 def frames(frame: FrameType | None) -> list[FrameType]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import gc
 import sys
+from collections import defaultdict
 from itertools import compress
 from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 
@@ -49,6 +50,9 @@ class Reach:
         self.code: dict[int, tuple[CodeType, dict]] = {}  # with its globals
         self.names: set[str] = set()
         self.globals: dict[tuple[str, str], object] = {}
+        self._asked: defaultdict[str, set[str]] = defaultdict(
+            set
+        )  # of each module, whether it has them or not
         self.classes: dict[int, type] = {}
         self.objects: dict[int, object] = {}
         self._every_method, self._follow = every_method, follow
@@ -71,7 +75,7 @@ class Reach:
     def covers(self, owner: object, name: str) -> bool:
         """Whether the code can read this name of a module, given by its name, or of a class."""
         if type(owner) is str:
-            return (owner, name) in self.globals
+            return (owner, name) in self.globals or name in self._asked.get(owner, ())
         return (not self._follow or id(owner) in self.classes) and self._is_used(owner, name)  # type: ignore[arg-type]
 
     def _is_used(self, cls: type, name: str) -> bool:
@@ -96,8 +100,9 @@ class Reach:
             if obj.gi_frame:
                 self.read_code(obj.gi_code, obj.gi_frame.f_globals)
         elif issubclass(cls, type):
-            for base in filter(is_program_class, lineage(obj)):
-                if self.classes.setdefault(id(base), base) is base:
+            for base in lineage(obj)[:-1]:
+                if id(base) not in self.classes and is_program_class(base):
+                    self.classes[id(base)] = base
                     self._unread.append((base, {name for name in vars(base) if type(name) is str}))
         elif issubclass(cls, ModuleType):
             if is_program_module(name := module_vars(obj).get("__name__")):
@@ -117,7 +122,8 @@ class Reach:
             usage.names if self._every_method else usage.attributes() | (usage.names & ANY_ATTRIBUTE)
         )
         for name in usage.reads if ANY_GLOBAL.isdisjoint(usage.names) else [*usage.reads, *namespace]:
-            self._read(home, name, namespace, usage.names)
+            if (home, name) not in self.globals or type(namespace.get(name)) is not FunctionType:
+                self._read(home, name, namespace, usage.names)
         if usage.imports or not ANY_GLOBAL.isdisjoint(usage.names):
             parts = (namespace.get("__package__") or "").split(".")
             packages = [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
@@ -128,7 +134,8 @@ class Reach:
         if name in sys.modules and name not in seen and is_program_module(name):
             seen.add(name)
             namespace = globals_of(name)  # type: ignore[arg-type]
-            for each in list(names if ANY_ATTRIBUTE.isdisjoint(names) else [*names, *namespace]):
+            self._asked[canonical(name)] |= names  # type: ignore[arg-type]
+            for each in list(namespace.keys() & names if ANY_ATTRIBUTE.isdisjoint(names) else namespace):
                 self._read(canonical(name), each, namespace, names, seen)  # type: ignore[arg-type]
 
     def _read(self, home: str, name: str, namespace: dict, names: set[str], seen: Any = None) -> None:

@@ -38,12 +38,7 @@ def _is_same_atom(parents: Any, own: Any) -> bool:
 def _is_named(name: tuple, own: Any) -> bool:
     module, qualified, check = name
     if type(check) is int:
-        return (
-            type(own) is FunctionType
-            and own.__code__.co_firstlineno == check
-            and own.__qualname__ == qualified
-            and own.__module__ == module
-        )
+        return False  # another function
     found = find(module, qualified)
     if check and module in sys.modules and layout(type(found))[0] != check:
         return True  # the library makes it on demand, so this process will have another
@@ -189,6 +184,12 @@ class Comparison:
             own = own_parts.get(key, MISSING)
             if type(reference) is not tuple:
                 same = reference is own or reference is ... or _is_same_atom(reference, own)
+            elif type(own) is FunctionType and reference == (
+                own.__module__,
+                own.__qualname__,
+                own.__code__.co_firstlineno,
+            ):
+                continue  # by far the most common part
             elif len(reference) == 3:
                 same = _is_named(reference, own) or type(own) is LAZY_IMPORT
             elif len(reference) == 2:
@@ -198,16 +199,11 @@ class Comparison:
                 continue
             if not same and not self._is_alike(node, key, own):
                 differing.append(key)
-        if only is None and (len(parts) != len(own_parts) or differing or list(parts) != list(own_parts)):
+        if only is None and parts.keys() != own_parts.keys():
             differing += [key for key in own_parts if key not in parts]
-            if (
-                not differing
-                and form != NAMESPACE
-                and parts.keys() == own_parts.keys()
-                and list(parts) != list(own_parts)
-            ):
-                differing.append(ORDER)
-        if form == NAMESPACE and type(note := self.table.notes.get(node)) is tuple:
+        elif form == table.OBJECT and not differing and list(parts) != list(own_parts):
+            differing.append(ORDER)
+        if form == NAMESPACE and (note := self.table.notes.get(node)) and note[1]:
             differing = [key for key in differing if key not in note[1]]
             pairs = [pair for pair in pairs if pair[1] not in note[1]]
         return own_parts, differing, pairs

@@ -223,8 +223,6 @@ def stays_own(
             and code.loads("hash", anywhere=True)
         ):
             own += [path] if node in comparison.own_parts else []
-        elif reference is MISSING and comparison.module_names.get(node) == "__main__" and code.loads(key):
-            own.append(path)  # the script defines it only in a worker, so under fork nothing could read it
         elif by_name and node in comparison.own_parts and (code.writes(path) or code.library_writes(path)):
             own.append(path)
     matched = (path for path in paths if path[-1][0] in comparison.own_parts)

@@ -10,14 +10,12 @@ import _thread
 import gc
 import marshal
 import sys
-import zlib
 from collections import OrderedDict, deque
 from functools import lru_cache, partial
 from itertools import chain, islice, repeat
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 
 from spawnsafe.program import namespaces
-from spawnsafe.program.bytecode import usage_of
 from spawnsafe.program.ownership import ATOMS, class_module, class_name, lineage, module_vars, own_attributes
 
 TYPE_CHECKING = False
@@ -94,6 +92,8 @@ class Form:
 
     def checksum(self, value: Any) -> int:
         """For explain mode, which samples what is large."""
+        import zlib
+
         data = memoryview(self.content(value))
         starts = range(0, len(data), (1 << 16) * (1 + (len(data) >> 24)))
         return len(data) + sum(zlib.crc32(data[at : at + (1 << 16)], at) for at in starts)
@@ -145,7 +145,10 @@ class Object(Form):
         if not issubclass(base, dict):
             return zip(zip(range(sys.maxsize)), list(base.__iter__(obj)), strict=False)
         items = list(base.items(obj))
-        if all(type(key) in ATOMS and key == key and not is_address(key) for key, _ in items):
+        if all(
+            type(key) is str or (type(key) in ATOMS and key == key and not is_address(key))
+            for key, _ in items
+        ):
             return (((key,), value) for key, value in items)
         return (((at, side), item[side]) for at, item in enumerate(items) for side in (0, 1))
 
@@ -221,6 +224,8 @@ class Records(Object):
         return marshal.dumps(value, 2) == marshal.dumps(marshal.loads(data), 2)
 
     def checksum(self, value: Any) -> int:
+        import zlib
+
         rows = islice(value.items() if type(value) is dict else value, 0, None, 1 + len(value) // 200_000)
         try:  # a sum, as the order of a set, and of a dict made from one, follows string hashes
             written = map(marshal.dumps, rows, repeat(2))
@@ -285,9 +290,7 @@ class Namespace(Form):
     def parts(self, obj: Any) -> Parts:
         if issubclass(type(obj), ModuleType):
             names = namespaces.globals_of(module_vars(obj)["__name__"]).copy()
-            for name in _IMPORTERS:
-                names.pop(name, None)
-            return names
+            return {name: value for name, value in names.items() if name not in _IMPORTERS}
         names = {
             name: value
             for name, value in vars(obj).copy().items()
@@ -328,6 +331,8 @@ class Function(Form):
             and names.get("__name__") in sys.modules
             and not namespaces.home_of(names)
         ):
+            from spawnsafe.program.bytecode import usage_of
+
             # Generated code with a copy of a module's globals, of which it needs few.
             parts |= {
                 f"<global {name}>": names[name]

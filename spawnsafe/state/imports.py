@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import runpy
 import sys
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from spawnsafe.program import namespaces, tokens
@@ -68,12 +68,11 @@ class Imports:
             namespaces.note_live_main(vars(self._script))
 
     def _run(self, execute: Callable[[], object], names: dict, retry: Callable[[], bool] = bool) -> None:
-        with ExitStack() as stack:
-            if self.fix and not self._depth:
-                from spawnsafe.state.handlers import Handlers
+        if self.fix and not self._handlers:
+            from spawnsafe.state.handlers import Handlers
 
-                self._handlers = self._handlers or Handlers(self._top_level)
-                stack.enter_context(self._handlers.noting())
+            self._handlers = Handlers(self._top_level)
+        with self._handlers.noting() if self.fix and not self._depth else nullcontext():
             self._depth += 1
             try:
                 self._top_level.run(execute, names, retry)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import ast
 import builtins
 import sys
-import threading
 
 from spawnsafe.program import reimport
-from spawnsafe.program.ownership import frames, is_users_file
+from spawnsafe.program.ownership import is_users_file, main_stack
 from spawnsafe.program.syntax import bound_names, encloses, tree_of, walk_scope, words
 
 TYPE_CHECKING = False
@@ -81,7 +80,7 @@ def unguarded_line() -> tuple[str, int] | None:
     """Where the main thread has come here from the script's top level, past nothing that could be a guard."""
     if (path := reimport.script_path()) is None:
         return None
-    stack = frames(sys._current_frames().get(threading.main_thread().ident or 0))
+    stack = main_stack()
     main = vars(sys.modules["__main__"])
     top = next(
         (

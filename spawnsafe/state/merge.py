@@ -333,7 +333,9 @@ class Merge:
     def undo(self, paths: Iterable[Path], absent: Callable[[Path], object]) -> None:
         """Gives these parts their values from the worker's import. `absent` says what a new object gets."""
         changes: defaultdict[int, Parts] = defaultdict(dict)
+        hashed: set[int] = set()  # dicts and sets whose keys may get another hash
         for path in paths:
+            hashed.update(n for n, key in path[:-1] if key[1:] == (0,) or type(self.objects[n]) is set)
             # What was made anew is undone where the worker's own object hangs.
             at = next(
                 (
@@ -355,6 +357,8 @@ class Merge:
                 self.restore(node, own)  # positions mean something only together
             else:
                 self.put(node, parts)
+        for node in hashed:
+            self.put(node, {})
 
     def has_placeholder_at(self, path: Path) -> bool:
         node, key = path[-1]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import sys
 import threading
 import weakref
-import zlib
 from types import CodeType, FunctionType, MemberDescriptorType
 
 from spawnsafe.program import reimport, tokens
@@ -37,6 +36,8 @@ if TYPE_CHECKING:
 NO_CODE, MESSAGES, TASKS = range(3)
 _MOST_COMPARED = 20 * SMALL  # of one value, in explain mode
 _MOST_COPIED_AHEAD = 1 << 26  # bytes of one buffer that a later task might want
+
+_BRIEF = (bool, float, type(None))
 
 _withholding: weakref.WeakSet[Snapshot] = weakref.WeakSet()
 _always_sent: dict[str, set[str]] = {}  # the names that every snapshot so far has had
@@ -120,7 +121,7 @@ class Snapshot:
             if type(data) is bytes or len(data) <= _MOST_COPIED_AHEAD:
                 self._blocks[node] = bytes(data)
             else:
-                self._checksums[node] = zlib.crc32(data)
+                self._checksums[node] = _checksum(data)
         if self._withheld:
             _withholding.add(self)
 
@@ -147,7 +148,13 @@ class Snapshot:
                     table.publish(self.file, record)
 
     def _is_unchanged(self, node: int) -> bool:
-        return zlib.crc32(FORMS[self._rows[node][0]].content(self._blocks[node])) == self._checksums[node]
+        return _checksum(FORMS[self._rows[node][0]].content(self._blocks[node])) == self._checksums[node]
+
+
+def _checksum(data: Any) -> int:
+    import zlib
+
+    return zlib.crc32(data)
 
 
 def serve(code: list[Any]) -> None:
@@ -217,6 +224,8 @@ class _Walk:
         for name, value in parts.items():
             if name in keep:
                 parts[name] = ...
+            elif type(value) in _BRIEF or (type(value) is int and value < 1 << 32):
+                continue
             elif type(value) is FunctionType and (reference := walker.plain_function(value)):
                 parts[name] = reference
             else:
@@ -226,6 +235,9 @@ class _Walk:
                     self._costly.append((owner, id(obj), name, value))
 
     def _walk(self, value: object, limit: int, *, opened: bool | None) -> Any:
+        if known := self.walker.known(id(value)):
+            if id(value) not in self.walker.set_aside:
+                return known
         reference = self.walker.walk(value, limit, opened=opened)
         self._classes += [
             self.walker.objects[node] for node in self.walker.new if node not in self.walker.rows
@@ -316,10 +328,12 @@ def _is_machinery(cls: type, name: str, value: Any) -> bool:
     """What a decorator, a metaclass or a library has made for the class. An import makes it again."""
     if type(value) in ATOMS:
         return False
+    if type(value) is FunctionType and name[:2] != "__":
+        return False
     if type(value) is FunctionType:  # of generated methods, only the constructor holds values: the defaults
         code = vars(value).get("__wrapped__", value)
         is_generated = type(code) is FunctionType and code.__code__.co_filename[:1] == "<"
-        return is_generated and name[:2] == "__" and name != "__init__"
+        return is_generated and name != "__init__"
     if name[:1] == "_" and is_installed_module(class_module(type(cls))):
         return True
     if name[:2] == "__" == name[-2:] and not callable(value) and not class_attribute(type(value), "__get__"):

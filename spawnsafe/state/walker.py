@@ -72,7 +72,7 @@ class Walker:
         self.new: list[int] = []  # the rows that the latest value added
         self.set_aside: set[int] = set()  # the rows of values that are not sent at the start
         self.met_set_aside = False  # whether the latest value holds one of them
-        self._fix = fix
+        self._fix, self._has_met_immovable = fix, False
         self._references: dict[int, Any] = {}
         self._immovable: set[int] = set()  # with all that holds one
 
@@ -87,10 +87,7 @@ class Walker:
         except Costly:
             self.discard()
             raise
-        if (
-            any(self.rows[node][0] >= table.CHANNEL for node in self.new if node in self.rows)
-            or self._immovable
-        ):
+        if self._has_met_immovable:
             self._close_libraries_objects()
         return reference
 
@@ -129,7 +126,7 @@ class Walker:
     def plain_function(self, function: FunctionType) -> tuple | None:
         """The name of a function that holds nothing, and stands where its import puts it."""
         module, name = function.__module__, function.__qualname__
-        if function.__closure__ or function.__defaults__ or function.__kwdefaults__ or vars(function):
+        if function.__closure__ or function.__defaults__ or function.__kwdefaults__ or function.__dict__:
             return None
         code = function.__code__
         if function.__globals__.get(name) is not function and namespaces.find(module, name) is not function:
@@ -158,7 +155,7 @@ class Walker:
         if issubclass(cls, type):
             module, name = class_module(obj), class_name(obj)
         else:
-            attributes = own_attributes(obj)
+            attributes = own_attributes(obj) if callable(obj) else {}
             is_function = cls in (FunctionType, BuiltinFunctionType)
             module = obj.__module__ if is_function else attributes.get("__module__")
             name = obj.__qualname__ if is_function else attributes.get("__qualname__")
@@ -189,6 +186,7 @@ class Walker:
                 __import__("traceback").print_exc()  # DEBUG
             form, parts = table.IMMOVABLE, {}
             head = FORMS[form].head(obj)
+        self._has_met_immovable |= form >= table.CHANNEL
         if form == table.FUNCTION:
             self.functions.append(obj)
         if form in (table.BUFFER, table.DATABASE):

@@ -13,8 +13,7 @@ import time
 from _thread import RLock
 from types import CodeType
 
-from spawnsafe.program.bytecode import usage_of
-from spawnsafe.program.namespaces import canonical, find, globals_of, stand_in
+from spawnsafe.program.namespaces import canonical, find, functions_in, globals_of, stand_in
 from spawnsafe.program.ownership import is_users_file
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, Comparison
@@ -85,6 +84,8 @@ class Inheritance:
                 for n in self.table.modules
                 if n not in self._compared and (n == finished or _is_imported(n))
             ]
+            if not ready:
+                return
             self._compared.update(ready)
             self._reaches.clear()
             if self._elsewhere:  # only to know their objects, which have newer values
@@ -137,8 +138,8 @@ class Inheritance:
     def _apply(self, slot: Slot, own: object) -> bool:
         rows = self.table.rows
         reference = rows[slot[0]][3].get(slot[1], MISSING)
-        if reference is MISSING and issubclass(type(own), type(sys)):
-            return True  # a package's submodule, which only the worker has imported
+        if reference is MISSING and self._is_workers_alone(slot, own):
+            return True
         node = node_of(reference) or 0
         form = rows[node][0] if node and node not in self.comparison.objects else None
         is_unused = (
@@ -162,11 +163,23 @@ class Inheritance:
             )
         return False
 
+    def _is_workers_alone(self, slot: Slot, own: object) -> bool:
+        """A submodule that only the worker imports, or a global that code could not have read under fork."""
+        from spawnsafe.program.bytecode import usage_of
+
+        module = self.comparison.module_names.get(slot[0])
+        functions = functions_in(globals_of(module)) if module else ()
+        return issubclass(type(own), type(sys)) or any(
+            slot[1] in usage_of(f.__code__).reads for f in functions
+        )
+
     def _could_be_read(self, slot: Slot) -> bool:
         """A quick test, as most of what differs is the variables under the script's main guard."""
         if self.comparison.module_names.get(slot[0]) != "__main__":
             return True
         if self._script_names is None:
+            from spawnsafe.program.bytecode import usage_of
+
             script = globals_of("__main__").get("__file__")
             codes = [row[2] for row in self.table.rows.values() if row[0] == table.FUNCTION]
             mine = [code for code in codes if not script or _tail(code.co_filename) == _tail(script)]
