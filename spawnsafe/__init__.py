@@ -8,8 +8,8 @@ PYTEST_DONT_REWRITE, or pytest warns that `spawnsafe run -m pytest` has imported
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from spawnsafe.api import check, install, picklable, register, uninstall
+    from spawnsafe.repair.locks import strip_locks
     from spawnsafe.repair.per_process import per_process
-    from spawnsafe.repair.renewal import strip_locks
     from spawnsafe.report.errors import TransferError, TransferWarning
     from spawnsafe.report.model import Finding, Report
 
@@ -33,7 +33,7 @@ _HOMES = {
     "TransferError": "report.errors",
     "TransferWarning": "report.errors",
     "per_process": "repair.per_process",
-    "strip_locks": "repair.renewal",
+    "strip_locks": "repair.locks",
 }
 
 if not TYPE_CHECKING:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from spawnsafe.hooks import activation
+from spawnsafe import activation
 from spawnsafe.system import settings
 
 TYPE_CHECKING = False
@@ -41,14 +41,14 @@ def install(
     A script's own call does not switch off what `spawnsafe run` was asked for.
     """
     before = settings.snapshot()
-    demanded, named = settings.demanded, [packages] if isinstance(packages, str) else packages
+    cli_flags, named = settings.cli_flags, [packages] if isinstance(packages, str) else packages
     modes = {
-        "fix": fix or "fix" in demanded,
-        "fast": fast or "fast" in demanded,
-        "inherit": inherit and "no-inherit" not in demanded,
+        "fix": fix or "fix" in cli_flags,
+        "fast": fast or "fast" in cli_flags,
+        "inherit": inherit and "no-inherit" not in cli_flags,
         "packages": tuple(dict.fromkeys([*settings.packages, *named])),
     }
-    activation.configure({"installed": True, "origin": settings.origin or os.getpid(), **modes})
+    activation.configure({"installed": True, "root_pid": settings.root_pid or os.getpid(), **modes})
     return Installation(before)
 
 
@@ -59,7 +59,7 @@ def uninstall() -> None:
 
 def check(obj: object) -> Report:
     """Says what would keep `obj` from reaching a spawned worker. It understands a DataLoader."""
-    from spawnsafe.hooks.check import check
+    from spawnsafe.send.check import check
 
     return check(obj)
 
@@ -72,8 +72,8 @@ def picklable(cls: Class) -> Class:
     if not isinstance(cls, type):
         raise TypeError("@spawnsafe.picklable decorates a class")
     from spawnsafe.kinds import table
-    from spawnsafe.kinds.judge import PRIVATE_MARK
-    from spawnsafe.repair.renewal import renew_locks_within
+    from spawnsafe.kinds.classify import PRIVATE_MARK
+    from spawnsafe.repair.locks import renew_locks_within
 
     if PRIVATE_MARK not in vars(cls):
         setattr(cls, PRIVATE_MARK, True)
@@ -92,6 +92,6 @@ def register(type_or_dotted_name: type | str, reducer: Callable[[Any], Any]) -> 
 
 def prefer_start_method(method: str) -> Callable[[], None]:
     """Changes the platform's default, and returns the undoing. The program may still choose for itself."""
-    from spawnsafe.hooks.start import prefer_method
+    from spawnsafe.hooks.start.patches import prefer_method
 
     return prefer_method(method)

@@ -91,7 +91,7 @@ def main(arguments: list[str] | None = None) -> None:
         program = runner.find_module(command) if "module" in options else runner.find_script(command)
     except runner.NotFound as problem:
         _stop(str(problem))
-    settings.note_threads, settings.demanded = True, tuple(options.keys() & {"fix", "fast", "no-inherit"})
+    settings.note_threads, settings.cli_flags = True, tuple(options.keys() & {"fix", "fast", "no-inherit"})
     if "report" in options:
         settings.report_file = _start_report(options["report"])
     api.install(packages=options.get("package", "").split())

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 import copy
 
-from spawnsafe.diagnose.locate import in_lineage
-from spawnsafe.diagnose.search import Trail
+from spawnsafe.diagnose.locate import in_class_or_bases
+from spawnsafe.diagnose.search import Path
 from spawnsafe.kinds.kind import PER_PROCESS, PICKLABLE, Kind
 from spawnsafe.program.ownership import class_name, is_users_class
 from spawnsafe.program.places import Place, mask
@@ -14,13 +14,13 @@ from spawnsafe.program.syntax import bound_names, walk_scope
 from spawnsafe.report.outcomes import CARRIED
 
 
-def advise(kind: Kind, outcome: str, trail: Trail, place: Place | None) -> str:
-    if kind.edit == PER_PROCESS and trail.parent and place and place.value:
-        name = trail.step[1:]
-        if place == in_lineage(type(trail.parent.obj), name) and (edit := _per_process(name, place)):
+def advise(kind: Kind, outcome: str, path: Path, place: Place | None) -> str:
+    if kind.edit == PER_PROCESS and path.parent and place and place.value:
+        name = path.step[1:]
+        if place == in_class_or_bases(type(path.parent.obj), name) and (edit := _per_process(name, place)):
             return edit
-    if kind.edit == PICKLABLE and outcome == CARRIED and trail.parent:
-        owners = (type(each.obj) for each in trail.parent.upward() if is_users_class(type(each.obj)))
+    if kind.edit == PICKLABLE and outcome == CARRIED and path.parent:
+        owners = (type(each.obj) for each in path.parent.upward() if is_users_class(type(each.obj)))
         if owner := next(owners, None):
             name = class_name(owner).rpartition(".")[2]
             return f"@spawnsafe.picklable  # above `class {name}`\n# or {kind.fix}"

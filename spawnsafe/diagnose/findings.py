@@ -9,8 +9,8 @@ from typing import NamedTuple
 from spawnsafe.diagnose.advice import advise
 from spawnsafe.diagnose.graph import Graph
 from spawnsafe.diagnose.locate import Locator
-from spawnsafe.diagnose.search import Roots, Search, Trail, deepest_steps
-from spawnsafe.kinds.judge import Verdict
+from spawnsafe.diagnose.search import Path, Roots, Search, deepest_steps
+from spawnsafe.kinds.classify import Decision
 from spawnsafe.kinds.kind import PER_PROCESS, Kind
 from spawnsafe.program import places
 from spawnsafe.program.ownership import (
@@ -19,7 +19,7 @@ from spawnsafe.program.ownership import (
     class_name,
     is_users_class,
     is_users_module,
-    lineage,
+    mro,
 )
 from spawnsafe.report.model import Finding
 from spawnsafe.report.outcomes import BEST_TO_WORST, CARRIED, REFUSED
@@ -44,8 +44,8 @@ def type_name(cls: type) -> str:
     return class_name(cls) if module in ("builtins", *MAIN_NAMES) else f"{module}.{class_name(cls)}"
 
 
-def _is_users(obj: object, verdict: Verdict | None) -> bool:
-    if verdict and "code" in verdict.kind.traits:
+def _is_users(obj: object, decision: Decision | None) -> bool:
+    if decision and "code" in decision.kind.traits:
         return is_users_module(getattr(obj, "__module__", None))
     return is_users_class(type(obj))
 
@@ -53,33 +53,33 @@ def _is_users(obj: object, verdict: Verdict | None) -> bool:
 class _Context(NamedTuple):
     """What the path to an object says of it."""
 
-    library: Trail | None = None  # the outermost library object with nothing of the user's below it
-    whole: Verdict | None = None  # a culprit above it that speaks for what is carried inside
+    library: Path | None = None  # the outermost library object with nothing of the user's below it
+    whole: Decision | None = None  # a culprit above it that speaks for what is carried inside
 
 
 class _Entry(NamedTuple):
-    trail: Trail
-    parts: list[tuple[Trail, Verdict]]
+    path: Path
+    parts: list[tuple[Path, Decision]]
 
 
-def _contexts(graph: Graph, trails: list[Trail]) -> dict[int, _Context]:
+def _contexts(graph: Graph, paths: list[Path]) -> dict[int, _Context]:
     known: dict[int, _Context] = {}
-    for trail in trails:
+    for path in paths:
         pending = []
-        for each in trail.upward():
+        for each in path.upward():
             if id(each) in known:
                 break
             pending.append(each)
         for each in reversed(pending):
             library, whole = known.get(id(each.parent), _Context())
-            above = graph.verdicts.get(id(each.parent.obj)) if each.parent else None
-            verdict = graph.verdicts.get(id(each.obj))
+            above = graph.decisions.get(id(each.parent.obj)) if each.parent else None
+            decision = graph.decisions.get(id(each.obj))
             if above and "whole" in above.kind.traits and each.step != ".__self__":
                 whole = above
-            if _is_users(each.obj, verdict):
+            if _is_users(each.obj, decision):
                 library = None
                 whole = whole if whole and "code" in whole.kind.traits else None
-            elif not library and not verdict and not any(map(_is_container, lineage(type(each.obj))[:-1])):
+            elif not library and not decision and not any(map(_is_container, mro(type(each.obj))[:-1])):
                 library = each
             known[id(each)] = _Context(library, whole)
     return known
@@ -89,14 +89,14 @@ def _is_container(cls: type) -> bool:
     return _CONTAINERS.match(class_module(cls)) is not None
 
 
-def _entries(graph: Graph, roots: Roots, culprits: list[Verdict]) -> list[_Entry]:
-    trails = Search(graph, roots).trails([verdict.obj for verdict in culprits])
-    contexts = _contexts(graph, trails)
-    by_owner: defaultdict[int, list[tuple[Trail, Verdict]]] = defaultdict(list)
-    for trail, verdict in zip(trails, culprits, strict=True):
-        library, whole = contexts[id(trail)]
-        if whole is None or verdict.outcome != CARRIED:
-            by_owner[id(library or trail)].append((trail, verdict))
+def _entries(graph: Graph, roots: Roots, culprits: list[Decision]) -> list[_Entry]:
+    paths = Search(graph, roots).paths([decision.obj for decision in culprits])
+    contexts = _contexts(graph, paths)
+    by_owner: defaultdict[int, list[tuple[Path, Decision]]] = defaultdict(list)
+    for path, decision in zip(paths, culprits, strict=True):
+        library, whole = contexts[id(path)]
+        if whole is None or decision.outcome != CARRIED:
+            by_owner[id(library or path)].append((path, decision))
     return [
         _Entry(parts[0][0] if len(parts) == 1 else contexts[id(parts[0][0])].library or parts[0][0], parts)
         for parts in by_owner.values()
@@ -104,37 +104,37 @@ def _entries(graph: Graph, roots: Roots, culprits: list[Verdict]) -> list[_Entry
 
 
 def _outcome(entry: _Entry) -> str:
-    return max((verdict.outcome for _, verdict in entry.parts), key=BEST_TO_WORST.index)
+    return max((decision.outcome for _, decision in entry.parts), key=BEST_TO_WORST.index)
 
 
-def describe(graph: Graph, roots: Roots, culprits: list[Verdict]) -> dict[int, Finding]:
+def describe(graph: Graph, roots: Roots, culprits: list[Decision]) -> dict[int, Finding]:
     """The finding that covers each culprit, by the culprit's id."""
     alike: defaultdict[object, list[_Entry]] = defaultdict(list)
     for entry in _entries(graph, roots, culprits):
         kind = entry.parts[0][1].kind.name if len(entry.parts) == 1 else None
-        alike[entry.trail.shape, kind, type(entry.trail.obj), _outcome(entry)].append(entry)
+        alike[entry.path.shape, kind, type(entry.path.obj), _outcome(entry)].append(entry)
     locator, found = Locator(), {}
     for entries in alike.values():
         finding = _finding(entries[0], len(entries), locator)
-        found.update({id(verdict.obj): finding for entry in entries for _, verdict in entry.parts})
+        found.update({id(decision.obj): finding for entry in entries for _, decision in entry.parts})
     return found
 
 
 def _finding(entry: _Entry, count: int, locator: Locator) -> Finding:
-    trail, (part, verdict), outcome = entry.trail, entry.parts[0], _outcome(entry)
+    path, (part, decision), outcome = entry.path, entry.parts[0], _outcome(entry)
     folded = len(entry.parts) > 1
-    kind = _LIBRARY_OBJECT if folded else verdict.kind
+    kind = _LIBRARY_OBJECT if folded else decision.kind
     reasons = {each.reason for _, each in entry.parts}
-    place = locator.find(trail, None if folded else verdict)
+    place = locator.find(path, None if folded else decision)
     return Finding(
-        path=trail.path,
+        path=path.text,
         kind=kind.name,
-        type_name=kind.label(trail.obj) if kind.label else type_name(type(trail.obj)),
+        type_name=kind.label(path.obj) if kind.label else type_name(type(path.obj)),
         reason=reasons.pop() if len(reasons) == 1 else str(kind.why),
-        advice=advise(kind, outcome, trail, place),
+        advice=advise(kind, outcome, path, place),
         outcome=outcome,
         count=count,
-        detail=f"{len(entry.parts)} parts, such as {part.path[len(trail.path) :]}" if folded else None,
+        detail=f"{len(entry.parts)} parts, such as {part.text[len(path.text) :]}" if folded else None,
         **places.fields(place),
     )
 

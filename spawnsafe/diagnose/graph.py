@@ -10,15 +10,15 @@ from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from spawnsafe.kinds.by_value import is_code
-from spawnsafe.kinds.judge import Verdict, settle
-from spawnsafe.kinds.table import can_be_inert
+from spawnsafe.kinds.classify import Decision, keep_and_send
+from spawnsafe.kinds.table import pickles_plainly
 from spawnsafe.program.ownership import (
     ATOMS,
     class_attribute,
     class_name,
     dotted_name,
     is_heap_type,
-    lineage,
+    mro,
     own_attributes,
 )
 from spawnsafe.report.text import escape
@@ -73,7 +73,7 @@ def attribute_edges(attributes: dict) -> Iterator[Edge]:
 def visible_attributes(obj: object) -> dict[str, object]:
     """`__dict__`, slots, and the fields of built-in types, such as a partial's `args`."""
     found = {}
-    for base in lineage(type(obj)):
+    for base in mro(type(obj)):
         for name, member in list(base.__dict__.items()):
             if type(member) is MemberDescriptorType and name not in ("__dict__", "__weakref__"):
                 with suppress(AttributeError):
@@ -123,23 +123,23 @@ class Graph:
     """One payload, as a pickler met it."""
 
     def __init__(
-        self, reductions: dict[int, tuple], verdicts: dict[int, Verdict], *, guess: bool = False
+        self, reductions: dict[int, tuple], decisions: dict[int, Decision], *, guess: bool = False
     ) -> None:
         self.guess = guess  # take an object's attributes for what it sent, where that was not recorded
         self.reductions = reductions  # by id: the object, which this keeps alive, and its reduce value
-        self.verdicts = verdicts
+        self.decisions = decisions
 
     def is_plain(self, cls: type) -> bool:
         """Whether all that an instance sends is the values of its `__dict__`."""
         simple = all(
             base in (object, SimpleNamespace) or (is_heap_type(base) and not base.__dict__.get("__slots__"))
-            for base in lineage(cls)
+            for base in mro(cls)
         )
         written = (
             cls is SimpleNamespace or type(class_attribute(cls, "__dict__")).__name__ == "getset_descriptor"
         )
         hookless = cls is SimpleNamespace or class_attribute(cls, "__reduce__") is object.__reduce__
-        return simple and written and hookless and id(cls) not in self.verdicts and can_be_inert(cls)
+        return simple and written and hookless and id(cls) not in self.decisions and pickles_plainly(cls)
 
     def edges(self, obj: Any) -> Iterable[Edge]:
         cls = type(obj)
@@ -149,13 +149,13 @@ class Graph:
             return pair_edges(list(obj.items()))
         if cls in (set, frozenset):
             return _each(LITERAL, repeat(".<element>"), obj)
-        verdict = self.verdicts.get(id(obj))
-        if verdict and verdict.kind.parts and verdict.reduction is not None:
-            return ((LITERAL, step, part) for step, part in verdict.kind.parts(obj))
+        decision = self.decisions.get(id(obj))
+        if decision and decision.kind.parts and decision.reduction is not None:
+            return ((LITERAL, step, part) for step, part in decision.kind.parts(obj))
         reduction = self.reductions.get(id(obj), (obj, None))[1]
-        if reduction is None and not verdict and can_be_inert(cls):
+        if reduction is None and not decision and pickles_plainly(cls):
             with suppress(Exception):
-                reduction = settle(obj.__reduce_ex__(4))[0]
+                reduction = keep_and_send(obj.__reduce_ex__(4))[0]
                 self.reductions[id(obj)] = obj, reduction
         if reduction is None:
             return attribute_edges(visible_attributes(obj)) if self.guess and not is_code(obj) else ()

@@ -1,6 +1,6 @@
 """Explains a pickle that would not load, without loading it again.
 
-The failed unpickler's memo says how far it got. The same numbers index the pickle's ghosts.
+The failed unpickler's memo says how far it got. The same numbers index the pickle's stubs.
 """
 
 from __future__ import annotations
@@ -11,14 +11,14 @@ from types import FrameType
 from typing import Any
 
 from spawnsafe.diagnose.findings import type_name
-from spawnsafe.diagnose.ghosts import Ghost, GhostGraph
 from spawnsafe.diagnose.locate import definition
 from spawnsafe.diagnose.search import Roots, Search
+from spawnsafe.diagnose.stub_unpickler import Stub, StubGraph
 from spawnsafe.kinds import classes, code
 from spawnsafe.kinds.kind import Kind
 from spawnsafe.program import places
-from spawnsafe.program.namespaces import canonical
-from spawnsafe.program.ownership import MAIN_NAMES, class_attribute, is_standard_file, lineage, module_vars
+from spawnsafe.program.namespaces import canonical, find
+from spawnsafe.program.ownership import MAIN_NAMES, class_attribute, is_standard_file, module_vars, mro
 from spawnsafe.report.model import Finding
 from spawnsafe.report.outcomes import CARRIED, REFUSED
 
@@ -30,50 +30,43 @@ _ADVICE = {
 }
 
 
-def _resolve(name: Name) -> Any:
-    found: Any = sys.modules.get(name[0])
-    for step in name[1].split("."):
-        found = getattr(found, "__dict__", {}).get(step)
-    return found
-
-
-def _name_of(ghost: Any) -> Name:
-    cls = ghost if isinstance(ghost, type) else type(ghost)
+def _name_of(stub: Any) -> Name:
+    cls = stub if isinstance(stub, type) else type(stub)
     return canonical(cls.__module__), cls.__name__
 
 
-def _failed_index(hook: FrameType | None, loaded: dict[int, Any], ghosts: dict[int, Any]) -> int | None:
+def _failed_index(hook: FrameType | None, loaded: dict[int, Any], stubs: dict[int, Any]) -> int | None:
     if hook and hook.f_code.co_argcount and hook.f_code.co_name.startswith("__"):
         this = hook.f_locals.get(hook.f_code.co_varnames[0])
         if not issubclass(type(this), type):
             if (index := next((index for index, obj in loaded.items() if obj is this), None)) is not None:
                 return index
-    following = ghosts.get(len(loaded))
-    if isinstance(following, (Ghost, type)):
+    following = stubs.get(len(loaded))
+    if isinstance(following, (Stub, type)):
         return len(loaded)
     built = (
-        at for at in reversed(range(len(loaded))) if isinstance(ghosts.get(at), Ghost) and ghosts[at].state_
+        at for at in reversed(range(len(loaded))) if isinstance(stubs.get(at), Stub) and stubs[at].state_
     )
     return next(built, None)
 
 
 def explain_load(
-    error: BaseException, loaded: dict[int, Any], ghosts: dict[int, Any], roots: Roots
+    error: BaseException, loaded: dict[int, Any], stubs: dict[int, Any], roots: Roots
 ) -> tuple[Finding, Name | None] | None:
     """The finding and, if the fault is a definition that this process lacks, its name."""
     stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     hook = next((frame for frame in stack if not is_standard_file(frame.f_code.co_filename)), None)
-    index = _failed_index(hook, loaded, ghosts)
+    index = _failed_index(hook, loaded, stubs)
     if index is None:
         return None
-    ghost = ghosts[index]
-    path = Search(GhostGraph(), roots).trails([ghost])[0].path
-    name = _name_of(ghost)
-    if isinstance(ghost, type):
+    stub = stubs[index]
+    path = Search(StubGraph(), roots).paths([stub])[0].text
+    name = _name_of(stub)
+    if isinstance(stub, type):
         return _missing(path, name, error), name
     if name == ("builtins", "getattr"):
-        return _method(path, ghost), None
-    target = type(loaded[index]) if index in loaded else _resolve(name)
+        return _method(path, stub), None
+    target = type(loaded[index]) if index in loaded else find(*name)
     label = type_name(target) if isinstance(target, type) else name[1]
     hook_name = hook.f_code.co_name if hook else "__setstate__" if index in loaded else "__init__"
     if not hook and ".__new__()" in str(error):
@@ -95,12 +88,10 @@ def _of_kind(kind: Kind, path: str, label: str, where: dict) -> Finding:
     return Finding(path, kind.name, label, str(kind.why), kind.fix, CARRIED, **where)
 
 
-def _method(path: str, ghost: Any) -> Finding:
-    owner, name = ghost.args_[:2]
-    cls = _resolve(_name_of(owner))
-    functions = (
-        [each for base in lineage(cls) for each in vars(base).values()] if isinstance(cls, type) else []
-    )
+def _method(path: str, stub: Any) -> Finding:
+    owner, name = stub.args_[:2]
+    cls = find(*_name_of(owner))
+    functions = [each for base in mro(cls) for each in vars(base).values()] if isinstance(cls, type) else []
     method = next((each for each in functions if getattr(each, "__name__", None) == name), None)
     place = definition(method)
     reason = f"the receiver asks the object for a method called '{name}', which is stored under another name"
@@ -136,5 +127,5 @@ def _missing(path: str, name: Name, error: BaseException) -> Finding:
 
 def place_of(name: Name) -> dict:
     """Where this process defines what another one lacks."""
-    place = definition(_resolve(name))
+    place = definition(find(*name))
     return places.fields(place)

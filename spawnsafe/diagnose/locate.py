@@ -8,9 +8,9 @@ from itertools import islice
 from types import FunctionType, GeneratorType, MethodType
 from typing import Any
 
-from spawnsafe.diagnose.search import Trail
+from spawnsafe.diagnose.search import Path
 from spawnsafe.kinds.classes import PICKLING_HOOKS
-from spawnsafe.kinds.judge import Verdict
+from spawnsafe.kinds.classify import Decision
 from spawnsafe.program import places
 from spawnsafe.program.namespaces import functions_behind
 from spawnsafe.program.ownership import (
@@ -18,7 +18,7 @@ from spawnsafe.program.ownership import (
     frames,
     is_users_class,
     is_users_file,
-    lineage,
+    mro,
     other_stacks,
 )
 from spawnsafe.program.places import Place
@@ -34,9 +34,9 @@ def definition(obj: Any) -> Place | None:
     return places.of_code(function.__code__) if function else None
 
 
-def in_lineage(cls: type, attribute: str) -> Place | None:
+def in_class_or_bases(cls: type, attribute: str) -> Place | None:
     return next(
-        filter(None, (places.in_class(base, attribute) for base in lineage(cls) if is_users_class(base))),
+        filter(None, (places.in_class(base, attribute) for base in mro(cls) if is_users_class(base))),
         None,
     )
 
@@ -47,50 +47,50 @@ class Locator:
         stacks = [frames(sys._getframe()), *other_stacks().values()]
         self._frames = [each for stack in stacks for each in stack if is_users_file(each.f_code.co_filename)]
 
-    def find(self, trail: Trail, verdict: Verdict | None) -> Place | None:
-        if verdict and verdict.hook:
-            return places.of_code(verdict.hook)
-        if verdict and "code" in verdict.kind.traits and (place := definition(trail.obj)):
+    def find(self, path: Path, decision: Decision | None) -> Place | None:
+        if decision and decision.hook:
+            return places.of_code(decision.hook)
+        if decision and "code" in decision.kind.traits and (place := definition(path.obj)):
             return place
-        if verdict and (place := self._hook_at_fault(verdict)):
+        if decision and (place := self._hook_at_fault(decision)):
             return place
-        path = list(islice(trail.upward(), _MOST_STEPS))
-        owners = [type(each.obj) for each in path if is_users_class(type(each.obj))]
+        steps = list(islice(path.upward(), _MOST_STEPS))
+        owners = [type(each.obj) for each in steps if is_users_class(type(each.obj))]
         files = [
             *filter(None, map(places.file_of_class, owners)),
             *(f.f_code.co_filename for f in self._frames),
         ]
         place = next(
-            filter(None, (self._assignment(each, list(dict.fromkeys(files))) for each in path)), None
+            filter(None, (self._assignment(each, list(dict.fromkeys(files))) for each in steps)), None
         )
-        if place is None and type(trail.obj) is GeneratorType:
-            return places.of_code(trail.obj.gi_code)
+        if place is None and type(path.obj) is GeneratorType:
+            return places.of_code(path.obj.gi_code)
         return place
 
-    def _hook_at_fault(self, verdict: Verdict) -> Place | None:
+    def _hook_at_fault(self, decision: Decision) -> Place | None:
         names = {
             "exception": ["__init__"],
             "forwarding wrapper": ["__getattr__"],
             "faulty hook": PICKLING_HOOKS,
         }
-        hooks = (class_attribute(type(verdict.obj), name) for name in names.get(verdict.kind.name, ()))
+        hooks = (class_attribute(type(decision.obj), name) for name in names.get(decision.kind.name, ()))
         return next((definition(hook) for hook in hooks if type(hook) is FunctionType), None)
 
-    def _assignment(self, trail: Trail, files: list[str]) -> Place | None:
-        if trail.parent is None:
-            return self._variable(trail.obj)
-        owner, step = trail.parent.obj, trail.step
+    def _assignment(self, path: Path, files: list[str]) -> Place | None:
+        if path.parent is None:
+            return self._variable(path.obj)
+        owner, step = path.parent.obj, path.step
         if match := _VARIABLE.fullmatch(step):
             code = owner.gi_code if type(owner) is GeneratorType else owner.__code__  # type: ignore[attr-defined]
             return places.before(
                 code.co_filename, match[1] or match[2], code.co_firstlineno
-            ) or self._variable(trail.obj)
+            ) or self._variable(path.obj)
         if step.startswith("['"):
             return places.in_files(files, f"[{step[2:-2]}", f"={step[2:-2]}")
         name = step[1:]
         if not name.isidentifier() or name.startswith("__"):
             return None
-        return in_lineage(type(owner), name) or places.in_files(files, f".{name}", f"={name}")
+        return in_class_or_bases(type(owner), name) or places.in_files(files, f".{name}", f"={name}")
 
     def _variable(self, obj: object) -> Place | None:
         """Where the code that is now running has put the object in a variable."""

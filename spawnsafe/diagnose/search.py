@@ -20,22 +20,22 @@ _BATCH = 512
 Roots = list[tuple[str, object]]
 
 
-class Trail(NamedTuple):
+class Path(NamedTuple):
     """An object, and the way to it from a root."""
 
     obj: object
-    parent: Trail | None
+    parent: Path | None
     step: str
     shape: int  # the same for paths that differ only in an index or key
 
-    def upward(self) -> Iterator[Trail]:
-        trail: Trail | None = self
-        while trail is not None:
-            yield trail
-            trail = trail.parent
+    def upward(self) -> Iterator[Path]:
+        path: Path | None = self
+        while path is not None:
+            yield path
+            path = path.parent
 
     @property
-    def path(self) -> str:
+    def text(self) -> str:
         return "".join(reversed([each.step for each in self.upward()]))
 
 
@@ -85,18 +85,18 @@ class Search:
                 return False
         return True
 
-    def trails(self, culprits: Collection[object]) -> list[Trail]:
+    def paths(self, culprits: Collection[object]) -> list[Path]:
         """One for each culprit, in their order."""
         links = self._links([obj for obj in culprits if self.reaches(obj)])
         shapes: dict[tuple[int, str], int] = {}
         last_steps: list[str] = []
 
-        def extend(parent: Trail | None, obj: object, step: str, pattern: str) -> Trail:
+        def extend(parent: Path | None, obj: object, step: str, pattern: str) -> Path:
             if parent and last_steps[parent.shape] == pattern and pattern != "[]":
-                return Trail(obj, parent, step, parent.shape)  # the links of a chain are one entry
+                return Path(obj, parent, step, parent.shape)  # the links of a chain are one entry
             shape = shapes.setdefault((parent.shape if parent else -1, pattern), len(shapes))
             last_steps.extend([pattern] * (len(shapes) - len(last_steps)))
-            return Trail(obj, parent, step, shape)
+            return Path(obj, parent, step, shape)
 
         made = {id(obj): extend(None, obj, name, name) for name, obj in reversed(self._roots)}
         for culprit in culprits:
@@ -161,6 +161,6 @@ def deepest_steps(graph: Graph, roots: Roots, limit: int = 2000) -> tuple[list[s
         else:
             seen.add(id(edge[2]))
             stack.append((edge[:2], edge[2], iter(graph.edges(edge[2]))))
-    path = max(stack, deepest, key=len)[1:]
-    steps = [key if form is None else step_text(form, key) for (form, key), _, _ in path]
-    return steps, path[len(path) // 2][1]
+    route = max(stack, deepest, key=len)[1:]
+    steps = [key if form is None else step_text(form, key) for (form, key), _, _ in route]
+    return steps, route[len(route) // 2][1]

@@ -1,1 +1,1 @@
-"""Fast mode: payloads that wait in shared files, and the choice of what a warm template imports."""
+"""Fast mode: payloads that wait in shared files, and workers that are forked from a warm template."""

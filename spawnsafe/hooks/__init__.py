@@ -1,5 +1,4 @@
-"""Where spawnsafe meets multiprocessing.
+"""The patches on multiprocessing, one module or folder for each channel.
 
-`activation` applies and undoes the patches. The modules that hold them stay small, and load the
-rest only when there is something to explain or repair.
+The modules that hold them stay small, and load the rest when a channel is first used.
 """

@@ -16,16 +16,6 @@ if TYPE_CHECKING:
 _ABSENT = object()
 
 
-class Unsupported(Exception):
-    """This Python lacks a private name that a route relies on."""
-
-
-def require(owner: Any, names: str) -> None:
-    for name in names.split():
-        if not hasattr(owner, name):
-            raise Unsupported(f"{owner.__name__}.{name}")
-
-
 def hide_our_frames(error: BaseException) -> None:
     """They would only come between the user and the lines that matter."""
     kept, entry = [], error.__traceback__
@@ -53,7 +43,7 @@ class Patches:
     def on_import(self, module: str, patch: Callable[[Any, Patches], None]) -> None:
         if module in sys.modules:
             __import__(module)  # waits, if another thread is halfway through it
-            self._apply(sys.modules[module], patch)
+            patch(sys.modules[module], self)
             return
         self._awaited[module] = patch
         if self not in sys.meta_path:
@@ -65,14 +55,6 @@ class Patches:
         if self in sys.meta_path:
             sys.meta_path.remove(self)
 
-    def _apply(self, module: ModuleType, patch: Callable[[Any, Patches], None]) -> None:
-        try:
-            patch(module, self)
-        except Unsupported as missing:
-            from spawnsafe.report.publish import say_once
-
-            say_once(f"this Python has no {missing}, so {module.__name__} is left as it is")
-
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in self._awaited:
             return None
@@ -81,7 +63,7 @@ class Patches:
     def _run_and_patch(self, module: ModuleType, execute: Callable[[], None]) -> None:
         execute()
         if patch := self._awaited.pop(module.__name__, None):
-            self._apply(module, patch)
+            patch(module, self)
 
     def undo(self) -> None:
         """A patch that someone else has since wrapped stays where it is. Ours do nothing while we are off."""

@@ -7,10 +7,11 @@ import os
 import sys
 
 from spawnsafe.kinds import files
-from spawnsafe.kinds.kind import DIFFERS, FINE, Call, Kind, Trip, Unmovable
-from spawnsafe.program.ownership import class_module, dotted_name, lineage
+from spawnsafe.kinds.kind import DIFFERS, FINE, Call, Kind, SendContext, Unmovable
+from spawnsafe.kinds.processes import is_shared_ctypes
+from spawnsafe.program.ownership import class_module, dotted_name, mro
 from spawnsafe.report.outcomes import REFUSED
-from spawnsafe.system import internals
+from spawnsafe.system import handover
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -49,17 +50,17 @@ def _memmap_of(chain: list[Any]) -> Any:
 
 
 def _is_map(owner: object) -> bool:
-    return "mmap.mmap" in map(dotted_name, lineage(type(owner)))
+    return "mmap.mmap" in map(dotted_name, mro(type(owner)))
 
 
-def views_shared_memory(array: Any, trip: Trip | None = None) -> bool:
-    if (trip and not trip.starting and not trip.inheriting) or array.base is None or not array.size:
+def views_shared_memory(array: Any, context: SendContext | None = None) -> bool:
+    if (context and not context.starting and not context.inheriting) or array.base is None or not array.size:
         return False  # on a queue or in a task, fork sends a copy too
     chain = bases(array)
     owner = chain[-1]
     if _is_map(owner):
         return not memoryview(owner).readonly and getattr(_memmap_of(chain), "mode", None) != "c"
-    return owner.is_shared() if is_tensor(owner) else internals.is_shared_ctypes(owner)
+    return owner.is_shared() if is_tensor(owner) else is_shared_ctypes(owner)
 
 
 def _mapping(owner: Any) -> list[str] | None:
@@ -77,7 +78,7 @@ def _mapping(owner: Any) -> list[str] | None:
     return None
 
 
-def _send_map(chain: list[Any], trip: Trip) -> Call:
+def _send_map(chain: list[Any], context: SendContext) -> Call:
     import mmap
 
     owner, memmap = chain[-1], _memmap_of(chain)
@@ -94,10 +95,10 @@ def _send_map(chain: list[Any], trip: Trip) -> Call:
     if (identity[2] != int(record[3])) if record else (os.path.getsize(path) != owner.size()):
         raise Unmovable("the file behind its memory map has been replaced")
     writable, fd = not memoryview(owner).readonly, None
-    if not trip.dry:  # opened now, as the file may be deleted before the worker is up
+    if not context.dry:  # opened now, as the file may be deleted before the worker is up
         file = open(path, "r+b" if writable else "rb", buffering=0)
-        internals.hold_until_started(file)
-        fd = internals.Descriptor(file.fileno())
+        handover.hold_until_started(file)
+        fd = handover.Descriptor(file.fileno())
     return Call(_map, fd, len(owner), offset, writable)
 
 
@@ -127,8 +128,8 @@ def _map(fd: int, length: int, offset: int, writable: bool) -> Any:
         os.close(fd)
 
 
-def _carry_view(array: Any, trip: Trip) -> Reduction:
-    if not trip.starting:
+def _carry_view(array: Any, context: SendContext) -> Reduction:
+    if not context.starting:
         raise Unmovable("shared memory can be handed to a process only while that process starts")
     if class_module(type(array)).partition(".")[0] != "numpy" or type(array).__name__ == "MaskedArray":
         raise Unmovable("it is a subclass of ndarray that views shared memory")
@@ -139,7 +140,9 @@ def _carry_view(array: Any, trip: Trip) -> Reduction:
     else:
         start = _address(owner)
     if _is_map(owner):
-        memory = trip.shared.get(id(owner)) or trip.shared.setdefault(id(owner), _send_map(chain, trip))
+        memory = context.shared.get(id(owner)) or context.shared.setdefault(
+            id(owner), _send_map(chain, context)
+        )
     layout = array.shape, array.dtype, _address(array) - start, array.strides
     extras = {
         name: getattr(array, name)
@@ -167,11 +170,16 @@ def _view(cls: Any, memory: Any, layout: tuple, writable: bool, extras: dict) ->
     return view
 
 
-def _can_map_again(array: Any, trip: Trip) -> bool:
-    if not trip.starting or array.base is None or not array.size or not _is_map((chain := bases(array))[-1]):
+def _can_map_again(array: Any, context: SendContext) -> bool:
+    if (
+        not context.starting
+        or array.base is None
+        or not array.size
+        or not _is_map((chain := bases(array))[-1])
+    ):
         return False
     try:
-        _carry_view(array, trip)
+        _carry_view(array, context)
     except (Unmovable, OSError):
         return False
     return memoryview(chain[-1]).readonly
@@ -191,7 +199,7 @@ KINDS = [
         fix="send the shared array or the file's path, and make the view in the worker",
         carry=_carry_view,
         parts=lambda array: (),
-        stock=DIFFERS,
+        plain_python=DIFFERS,
         otherwise=REFUSED,
         traits="subclass reducer",
     ),
@@ -201,13 +209,15 @@ KINDS = [
         when=_can_map_again,
         carry=_carry_view,
         parts=lambda array: (),
-        stock=FINE,
+        plain_python=FINE,
         traits="subclass reducer",
     ),
     Kind(
         "tensor in a graph",
         "torch.Tensor",
-        when=lambda tensor, trip: type(tensor) in trip.table and tensor.requires_grad and not tensor.is_leaf,
+        when=lambda tensor, context: (
+            type(tensor) in context.table and tensor.requires_grad and not tensor.is_leaf
+        ),
         why="it was computed from a parameter, and its autograd graph cannot cross processes",
         fix="send tensor.detach(), or compute it in the worker;"
         " for weight_norm use torch.nn.utils.parametrizations",

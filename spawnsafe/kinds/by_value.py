@@ -14,7 +14,7 @@ import types
 from collections.abc import Iterator
 
 from spawnsafe.kinds import class_copies
-from spawnsafe.kinds.kind import Call, Trip
+from spawnsafe.kinds.kind import Call, SendContext
 from spawnsafe.program import namespaces, reimport, tokens
 from spawnsafe.program.bytecode import usage_of
 from spawnsafe.program.ownership import (
@@ -48,22 +48,22 @@ def is_code(value: object) -> bool:
     return issubclass(type(value), (type, types.FunctionType, types.ModuleType, functools._lru_cache_wrapper))
 
 
-def reduce_code(obj: Any, trip: Trip, *, named: bool) -> Reduction:
+def reduce_code(obj: Any, context: SendContext, *, named: bool) -> Reduction:
     is_class = issubclass(type(obj), type)
     if is_class:
-        make, args, state, fill = class_copies.dissect(obj, trip)
+        make, args, state, fill = class_copies.dissect(obj, context)
     elif type(obj) is types.FunctionType:
-        make, args, state, fill = _dissect_function(obj, trip)
+        make, args, state, fill = _dissect_function(obj, context)
     else:
         state = {key: value for key, value in vars(obj).items() if key != "cache_parameters"}
         make, args, fill = _make_cached, (obj.__wrapped__, obj.cache_parameters()), _fill_attributes
     # A closure is a value, and each send is a new copy of it.
     token = tokens.token_of(obj) if named or is_class else None
     address = (obj.__module__, obj.__qualname__, id(obj)) if named else None
-    return _revive, (token, address, make, args), (fill, state), None, None, _finish
+    return revive, (token, address, make, args), (fill, state), None, None, _finish
 
 
-def _revive(token: bytes | None, address: tuple[str, str, int] | None, make: Any, args: tuple) -> Any:
+def revive(token: bytes | None, address: tuple[str, str, int] | None, make: Any, args: tuple) -> Any:
     if (obj := tokens.find(token)) is not None:
         sys.audit(tokens.FOUND, obj)
         if address is None and was_received(obj):
@@ -79,10 +79,8 @@ def _revive(token: bytes | None, address: tuple[str, str, int] | None, make: Any
 
 def _own_version(module: str, qualified: str, senders_id: int) -> Any:
     """This process may have loaded the module for itself, or have been forked with the definition."""
-    found: Any = sys.modules.get(module)
-    is_real = module not in MAIN_NAMES and namespaces.STAND_IN not in module_vars(found)
-    for step in qualified.split("."):
-        found = getattr(found, "__dict__", {}).get(step)
+    found = namespaces.find(module, qualified)
+    is_real = module not in MAIN_NAMES and namespaces.STAND_IN not in module_vars(sys.modules.get(module))
     return found if is_real or id(found) == senders_id else None
 
 
@@ -111,7 +109,9 @@ def _fill_cell(cell: Any, contents: tuple[object]) -> None:
     cell.cell_contents = contents[0]
 
 
-def globals_to_send(code: types.CodeType, namespace: dict, trip: Trip | None = None) -> dict[str, Any]:
+def globals_to_send(
+    code: types.CodeType, namespace: dict, context: SendContext | None = None
+) -> dict[str, Any]:
     """The globals that the code reads, and that the receiver may have neither imported nor inherited."""
     used = {name: namespace[name] for name in sorted(usage_of(code).reads) if name in namespace}
     home = namespaces.home_of(namespace)
@@ -123,24 +123,28 @@ def globals_to_send(code: types.CodeType, namespace: dict, trip: Trip | None = N
         name: value
         for name, value in used.items()
         if reimport.may_lack(home, name)
-        and (is_code(value) or (trip and trip.afresh and not trip.sender.has_passed_on(home, name)))
+        and (
+            is_code(value) or (context and context.reimports and not context.sender.has_passed_on(home, name))
+        )
     }
 
 
-def send_namespace(code: types.CodeType, namespace: dict, trip: Trip) -> tuple[object, dict[str, Any]]:
+def send_namespace(
+    code: types.CodeType, namespace: dict, context: SendContext
+) -> tuple[object, dict[str, Any]]:
     """What arrives as the globals for this code, and the names to add to them."""
-    additions = globals_to_send(code, namespace, trip)
+    additions = globals_to_send(code, namespace, context)
     for name, value in additions.items():
         if type(value) is types.ModuleType and "__path__" in vars(value):
             additions[name] = Call(_first, value, *_submodules(value, usage_of(code).names))
     if home := namespaces.home_of(namespace):
         return Call(_live_namespace, home, namespace.get("__file__"), reimport.can_import(home)), additions
-    return _detached(namespace, trip), additions
+    return _detached(namespace, context), additions
 
 
-def _detached(namespace: dict, trip: Trip) -> dict:
+def _detached(namespace: dict, context: SendContext) -> dict:
     basics = {key: namespace[key] for key in ("__name__", "__file__", "__package__") if key in namespace}
-    return trip.shared.setdefault(id(namespace), basics)
+    return context.shared.setdefault(id(namespace), basics)
 
 
 def _submodules(package: types.ModuleType, mentioned: set[str]) -> Iterator[types.ModuleType]:
@@ -171,8 +175,8 @@ def add_globals(namespace: dict, additions: dict[str, Any]) -> None:
             namespaces.bind(home, name, value)
 
 
-def _dissect_function(function: Any, trip: Trip) -> Reduction:
-    namespace, additions = send_namespace(function.__code__, function.__globals__, trip)
+def _dissect_function(function: Any, context: SendContext) -> Reduction:
+    namespace, additions = send_namespace(function.__code__, function.__globals__, context)
     fields = {field: getattr(function, field) for field in _FUNCTION_FIELDS}
     if home := namespaces.home_of(function.__globals__):
         fields["__defaults__"] = function.__defaults__ and tuple(
@@ -220,12 +224,12 @@ def module_contents(module: types.ModuleType) -> dict[str, Any]:
     return {name: value for name, value in vars(module).items() if not name.startswith("__")}
 
 
-def reduce_module(module: types.ModuleType, trip: Trip) -> Reduction:
+def reduce_module(module: types.ModuleType, context: SendContext) -> Reduction:
     registered = sys.modules.get(module.__name__) is module
     made = Call(namespaces.stand_in, module.__name__, vars(module).get("__file__"))
     if not registered:
         made = Call(_new_module, module.__name__)
-        trip.shared.setdefault(id(vars(module)), Call(vars, module))
+        context.shared.setdefault(id(vars(module)), Call(vars, module))
     return _first, (made,), module_contents(module), None, None, _fill_module
 
 

@@ -5,14 +5,14 @@ from __future__ import annotations
 import copyreg
 from types import FunctionType
 
-from spawnsafe.kinds.kind import DOUBTFUL, FINE, Kind, Trip
+from spawnsafe.kinds.kind import FINE, LOAD_MAY_FAIL, Kind, SendContext
 from spawnsafe.program.ownership import (
     class_attribute,
     class_module,
     class_name,
-    definer,
+    defining_class,
     is_heap_type,
-    lineage,
+    mro,
     own_attributes,
 )
 from spawnsafe.report.outcomes import REFUSED
@@ -27,18 +27,18 @@ PICKLING_HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs_e
 
 
 def has_builtin_hooks(cls: type) -> bool:
-    owners = (definer(cls, name) for name in PICKLING_HOOKS)
+    owners = (defining_class(cls, name) for name in PICKLING_HOOKS)
     return all(owner is None or class_module(owner) in ("builtins", "collections") for owner in owners)
 
 
-def _has_own_constructor(error: Any, trip: Trip) -> bool:
+def _has_own_constructor(error: Any, context: SendContext) -> bool:
     cls = type(error)
     written = any(type(getattr(cls, name)) is FunctionType for name in ("__init__", "__new__"))
     return written and has_builtin_hooks(cls)
 
 
-def _rejects_own_args(error: Any, trip: Trip) -> bool:
-    if not _has_own_constructor(error, trip):
+def _rejects_own_args(error: Any, context: SendContext) -> bool:
+    if not _has_own_constructor(error, context):
         return False
     import inspect
 
@@ -49,7 +49,7 @@ def _rejects_own_args(error: Any, trip: Trip) -> bool:
     return False
 
 
-def _carry_exception(error: Any, trip: Trip) -> Reduction:
+def _carry_exception(error: Any, context: SendContext) -> Reduction:
     cls, args, *state = error.__reduce__()
     return _revive_exception, (cls, args, error.args), *state
 
@@ -59,9 +59,7 @@ def _revive_exception(cls: Any, args: tuple, original_args: tuple) -> BaseExcept
         error = cls(*args)
     except Exception:
         builtin: Any = next(
-            base
-            for base in lineage(cls)
-            if issubclass(base, BaseException) and class_module(base) == "builtins"
+            base for base in mro(cls) if issubclass(base, BaseException) and class_module(base) == "builtins"
         )
         error = builtin.__new__(cls, *args)
         builtin.__init__(error, *args)
@@ -69,17 +67,17 @@ def _revive_exception(cls: Any, args: tuple, original_args: tuple) -> BaseExcept
     return error
 
 
-def _is_asked_for_setstate(obj: object, trip: Trip) -> bool:
+def _is_asked_for_setstate(obj: object, context: SendContext) -> bool:
     """On load, pickle asks the still empty object for `__setstate__`, and so runs its `__getattr__`."""
-    return definer(type(obj), "__setstate__") is None and not issubclass(type(obj), type)
+    return defining_class(type(obj), "__setstate__") is None and not issubclass(type(obj), type)
 
 
-def _forwards_blindly(obj: object, trip: Trip) -> bool:
+def _forwards_blindly(obj: object, context: SendContext) -> bool:
     """Its `__getattr__` does nothing but look inside one attribute, as in `getattr(self.inner, name)`."""
     hook = class_attribute(type(obj), "__getattr__")
     if (
         type(hook) is not FunctionType
-        or not _is_asked_for_setstate(obj, trip)
+        or not _is_asked_for_setstate(obj, context)
         or not has_builtin_hooks(type(obj))
     ):
         return False
@@ -89,18 +87,18 @@ def _forwards_blindly(obj: object, trip: Trip) -> bool:
         len(names) == 1
         and not literals
         and names <= own_attributes(obj).keys()
-        and not definer(type(obj), *names)
+        and not defining_class(type(obj), *names)
     )
 
 
-def _carry_forwarder(obj: Any, trip: Trip) -> Reduction:
+def _carry_forwarder(obj: Any, context: SendContext) -> Reduction:
     return _with_own_restore(_reduce_without_getattr(obj))
 
 
 def _with_own_restore(reduction: Any) -> Reduction:
     if type(reduction) is str or len(reduction) not in (3, 4, 5) or reduction[2] is None:
         return reduction
-    return *reduction, *[None] * (5 - len(reduction)), _restore
+    return *reduction, *[None] * (5 - len(reduction)), restore
 
 
 def _reduce_without_getattr(obj: Any) -> Reduction:
@@ -108,7 +106,7 @@ def _reduce_without_getattr(obj: Any) -> Reduction:
     try:
         return obj.__reduce_ex__(2)
     except Exception:
-        if any(base not in (object, dict, list) and not is_heap_type(base) for base in lineage(type(obj))):
+        if any(base not in (object, dict, list) and not is_heap_type(base) for base in mro(type(obj))):
             raise
     cls, slots = type(obj), {}
     for name in copyreg._slotnames(cls):  # type: ignore[attr-defined]
@@ -124,7 +122,7 @@ def _reduce_without_getattr(obj: Any) -> Reduction:
 _never_ask: set[str] = set()
 
 
-def _restore(obj: Any, state: Any) -> None:
+def restore(obj: Any, state: Any) -> None:
     """pickle's own BUILD step, except that a `__getattr__` which fails means that there is no hook."""
     hook, name = None, class_name(type(obj))
     if name not in _never_ask:
@@ -150,7 +148,7 @@ EXCEPTION = Kind(
     why="pickle rebuilds an exception as cls(*error.args), and this __init__ takes other arguments",
     fix="def __reduce__(self): return BaseException.__new__, (type(self), *self.args), vars(self)",
     carry=_carry_exception,
-    stock=DOUBTFUL,
+    plain_python=LOAD_MAY_FAIL,
     traits="subclass",
 )
 
@@ -161,7 +159,7 @@ FORWARDER = Kind(
     why="its __getattr__ runs for names that pickle looks up, and fails without an AttributeError",
     fix=FORWARDING_FIX,
     carry=_carry_forwarder,
-    stock=DOUBTFUL,
+    plain_python=LOAD_MAY_FAIL,
     traits="subclass",
 )
 
@@ -176,7 +174,7 @@ KINDS = [
         "builtins.BaseException",
         when=_has_own_constructor,
         carry=_carry_exception,
-        stock=FINE,
+        plain_python=FINE,
         traits="subclass",
     ),
     FORWARDER,
@@ -184,8 +182,8 @@ KINDS = [
         "forwarding wrapper",
         "__getattr__",
         when=_is_asked_for_setstate,
-        carry=lambda obj, trip: _with_own_restore(obj.__reduce_ex__(trip.protocol)),
-        stock=FINE,
+        carry=lambda obj, context: _with_own_restore(obj.__reduce_ex__(context.protocol)),
+        plain_python=FINE,
         traits="subclass",
     ),
 ]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 
 from spawnsafe.kinds import files
-from spawnsafe.kinds.kind import PER_PROCESS, Kind, Trip, Unmovable, fails_alone
+from spawnsafe.kinds.kind import PER_PROCESS, Kind, SendContext, Unmovable, fails_alone
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from spawnsafe.kinds.kind import Reduction
 
 
-def _carry_hdf5(node: Any, trip: Trip) -> Reduction:
+def _carry_hdf5(node: Any, context: SendContext) -> Reduction:
     if not node.id.valid:
         raise Unmovable("its file is closed")
     file = node.file
@@ -34,7 +34,7 @@ def _reopen_hdf5(identity: files.Identity, swmr: bool, name: str | None) -> Any:
     return file if name is None else file[name]
 
 
-def _carry_lmdb(environment: Any, trip: Trip) -> Reduction:
+def _carry_lmdb(environment: Any, context: SendContext) -> Reduction:
     try:
         flags, info, path = environment.flags(), environment.info(), environment.path()
     except Exception:
@@ -78,7 +78,7 @@ KINDS = [
         "LMDB environment",
         "builtins.Environment lmdb.cffi.Environment lmdb.Environment lmdb.cpython.Environment",
         "an open environment belongs to the process that opened it",
-        when=lambda environment, trip: hasattr(type(environment), "reader_check"),
+        when=lambda environment, context: hasattr(type(environment), "reader_check"),
         carry=_carry_lmdb,
         parts=lambda environment: (),
         traits="reopens",

@@ -9,18 +9,20 @@ from collections.abc import Iterator
 from functools import partial
 
 from spawnsafe.kinds import by_value
-from spawnsafe.kinds.kind import DIFFERS, DOOMED, DOUBTFUL, FINE, Kind, Trip, Unmovable
+from spawnsafe.kinds.kind import DIFFERS, FINE, LOAD_FAILS, LOAD_MAY_FAIL, Kind, SendContext, Unmovable
 from spawnsafe.program import reimport
+from spawnsafe.program.namespaces import find
 from spawnsafe.program.ownership import (
     MAIN_NAMES,
     class_attribute,
     class_module,
     class_name,
     is_users_module,
-    lineage,
     module_vars,
+    mro,
     own_attributes,
 )
+from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,9 +67,7 @@ def _private_name(obj: Any) -> tuple[type, str] | None:
     *outer, name = qualified.split(".")
     if not outer or not name.startswith("__"):
         return None
-    owner: Any = sys.modules.get(module)
-    for step in outer:
-        owner = getattr(owner, "__dict__", {}).get(step)
+    owner = find(module, ".".join(outer))
     mangled = f"_{outer[-1].lstrip('_')}{name}"
     stored = getattr(owner, "__dict__", {}).get(mangled)
     return (
@@ -93,7 +93,7 @@ def _alias(obj: Any) -> tuple[str, str] | None:
     return None
 
 
-def _carry_nameless(obj: Any, trip: Trip) -> Reduction:
+def _carry_nameless(obj: Any, context: SendContext) -> Reduction:
     if private := _private_name(obj):
         return getattr, private
     if issubclass(type(obj), type):
@@ -104,9 +104,9 @@ def _carry_nameless(obj: Any, trip: Trip) -> Reduction:
 
             return mul, (obj._type_, obj._length_)
     # Under fork the worker may be older than the name.
-    if trip.afresh and (alias := _alias(obj)):
+    if context.reimports and (alias := _alias(obj)):
         return by_value.look_up, alias
-    return by_value.reduce_code(obj, trip, named=False)
+    return by_value.reduce_code(obj, context, named=False)
 
 
 def _why_nameless(obj: Any) -> str:
@@ -124,9 +124,9 @@ def _top_name(obj: Any) -> tuple[str, str]:
     return module, name.partition(".")[0]
 
 
-def _may_be_missing(obj: Any, trip: Trip) -> bool:
+def _may_be_missing(obj: Any, context: SendContext) -> bool:
     module, name = _top_name(obj)
-    return trip.afresh and is_users_module(module) and reimport.may_lack(module, name)
+    return context.reimports and is_users_module(module) and reimport.may_lack(module, name)
 
 
 def _why_missing(obj: Any) -> str:
@@ -140,7 +140,7 @@ def _why_missing(obj: Any) -> str:
     return f"a worker imports the script afresh and skips the main guard, so it never runs this '{name}'"
 
 
-def _carry_method(method: Any, trip: Trip) -> Reduction:
+def _carry_method(method: Any, context: SendContext) -> Reduction:
     return by_value.bind_method, (method.__func__, method.__self__)
 
 
@@ -153,40 +153,40 @@ def _method_by_name(method: Any) -> object:
     )
 
 
-def _is_unfindable_method(method: Any, trip: Trip) -> bool:
+def _is_unfindable_method(method: Any, context: SendContext) -> bool:
     if _method_by_name(method) is not None:
         return False
     # multiprocessing may have learnt to send these, or the program may have taught it.
-    reducer = trip.table.get(types.MethodType)
+    reducer = context.table.get(types.MethodType)
     if getattr(reducer, "__module__", "multiprocessing.reduction") != "multiprocessing.reduction":
         return False
     name = getattr(method.__func__, "__name__", None)
     return reducer is None or name is None or reducer(method)[1][1] == name
 
 
-def _is_doomed_method(method: Any, trip: Trip) -> bool:
+def _is_lost_method(method: Any, context: SendContext) -> bool:
     owner, name = method.__self__, getattr(method.__func__, "__name__", "")
     return (
-        _is_unfindable_method(method, trip)
+        _is_unfindable_method(method, context)
         and name not in own_attributes(owner)
         and all(class_attribute(type(owner), hook) is None for hook in ("__getattr__", "__setstate__"))
     )
 
 
-def _is_of_unfinished_class(method: Any, trip: Trip) -> bool:
+def _is_of_unfinished_class(method: Any, context: SendContext) -> bool:
     """A class that travels by value may hold its own bound methods, which load before its attributes do."""
-    return id(method.__self__) in trip.shared.get("classes by value", ())
+    return id(method.__self__) in context.shared.get("classes by value", ())
 
 
-def _is_shadowed_method(method: Any, trip: Trip) -> bool:
+def _is_shadowed_method(method: Any, context: SendContext) -> bool:
     found = _method_by_name(method)
-    return trip.starting and type(found) is types.FunctionType and found is not method.__func__
+    return context.starting and type(found) is types.FunctionType and found is not method.__func__
 
 
 def _why_method(method: Any) -> str:
     name = getattr(method.__func__, "__name__", "?")
     stored = (
-        key for cls in lineage(type(method.__self__)) for key, v in vars(cls).items() if v is method.__func__
+        key for cls in mro(type(method.__self__)) for key, v in vars(cls).items() if v is method.__func__
     )
     really = (
         f", but it is stored as '{found}'" if (found := next(stored, None)) else ", and its class has none"
@@ -194,14 +194,14 @@ def _why_method(method: Any) -> str:
     return f"the worker asks the object for a method called '{name}'{really}"
 
 
-def _carry_module(module: Any, trip: Trip) -> Reduction:
+def _carry_module(module: Any, context: SendContext) -> Reduction:
     namespace = module_vars(module)
     name = namespace.get("__name__", "")
     if name in MAIN_NAMES or (sys.modules.get(name) is module and reimport.can_import(name)):
         return by_value.look_up, (name,)
     if type(module) is not types.ModuleType or not str(namespace.get("__file__", ".py")).endswith(".py"):
         raise Unmovable("a worker cannot import this module by its name")
-    return by_value.reduce_module(module, trip)
+    return by_value.reduce_module(module, context)
 
 
 def _module_parts(module: Any) -> Iterator[tuple[str, object]]:
@@ -209,7 +209,7 @@ def _module_parts(module: Any) -> Iterator[tuple[str, object]]:
         yield from ((f".{key}", value) for key, value in by_value.module_contents(module).items())
 
 
-def _carry_class_part(obj: Any, trip: Trip) -> Reduction:
+def _carry_class_part(obj: Any, context: SendContext) -> Reduction:
     if type(obj) is types.CodeType:
         return by_value.reduce_bytecode(obj)
     if class_name(type(obj)) == "_MISSING_TYPE":
@@ -225,7 +225,7 @@ _definition = partial(Kind, label=_label, parts=by_value.parts, traits="code sub
 _local_function = partial(
     _definition,
     "local function",
-    when=lambda obj, trip: not has_name(obj),
+    when=lambda obj, context: not has_name(obj),
     why=_why_nameless,
     fix="define it at module level under a name of its own, and bind its variables with functools.partial",
     carry=_carry_nameless,
@@ -237,7 +237,7 @@ _missing = partial(
     traits="code subclass whole",
     why=_why_missing,
     fix=MISSING_FIX,
-    carry=lambda obj, trip: by_value.reduce_code(obj, trip, named=True),
+    carry=lambda obj, context: by_value.reduce_code(obj, context, named=True),
 )
 _method = partial(
     Kind,
@@ -254,15 +254,15 @@ KINDS = [
     _definition(
         "received code",
         _CODE,
-        when=lambda obj, trip: by_value.was_received(obj),
-        carry=lambda obj, trip: by_value.reduce_code(obj, trip, named=has_name(obj)),
-        stock=FINE,
+        when=lambda obj, context: by_value.was_received(obj),
+        carry=lambda obj, context: by_value.reduce_code(obj, context, named=has_name(obj)),
+        plain_python=FINE,
         traits="code subclass whole",
     ),
     _definition(
         "lambda",
         "builtins.function",
-        when=lambda obj, trip: obj.__name__ == "<lambda>" and not has_name(obj),
+        when=lambda obj, context: obj.__name__ == "<lambda>" and not has_name(obj),
         why="pickle sends a function by name, and a lambda has none",
         fix="use a module-level function or functools.partial",
         carry=_carry_nameless,
@@ -270,7 +270,7 @@ KINDS = [
     _definition(
         "private method",
         "builtins.function",
-        when=lambda obj, trip: not has_name(obj) and _private_name(obj),
+        when=lambda obj, context: not has_name(obj) and _private_name(obj),
         why=_why_private,
         fix="rename it with one leading underscore",
         carry=_carry_nameless,
@@ -280,29 +280,31 @@ KINDS = [
     _definition(
         "local class",
         "builtins.type",
-        when=lambda obj, trip: not has_name(obj),
+        when=lambda obj, context: not has_name(obj),
         why=_why_nameless,
         fix="define the class at module level, under its own name",
         carry=_carry_nameless,
         traits="code subclass whole",
     ),
     _missing(  # the missing guard has been announced, and speaks for the whole script
-        when=lambda obj, trip: reimport.skips_script and trip.afresh and name_of(obj)[0] in MAIN_NAMES,
-        stock=FINE,
+        when=lambda obj, context: (
+            settings.skips_script and context.reimports and name_of(obj)[0] in MAIN_NAMES
+        ),
+        plain_python=FINE,
     ),
     _missing(
-        when=lambda obj, trip: _may_be_missing(obj, trip) and reimport.surely_lacks(*_top_name(obj)),
-        stock=DOOMED,
+        when=lambda obj, context: _may_be_missing(obj, context) and reimport.surely_lacks(*_top_name(obj)),
+        plain_python=LOAD_FAILS,
     ),
     _missing(
-        when=lambda obj, trip: _may_be_missing(obj, trip) and reimport.is_redefined(*_top_name(obj)),
-        stock=DIFFERS,
+        when=lambda obj, context: _may_be_missing(obj, context) and reimport.is_redefined(*_top_name(obj)),
+        plain_python=DIFFERS,
     ),
-    _missing(when=_may_be_missing, stock=DOUBTFUL),
-    _method("renamed method", when=_is_doomed_method, stock=DOOMED),
-    _method("renamed method", when=_is_unfindable_method, stock=FINE),
-    _method("renamed method", when=_is_of_unfinished_class, stock=FINE),
-    _method("renamed method", when=_is_shadowed_method, stock=DIFFERS),
+    _missing(when=_may_be_missing, plain_python=LOAD_MAY_FAIL),
+    _method("renamed method", when=_is_lost_method, plain_python=LOAD_FAILS),
+    _method("renamed method", when=_is_unfindable_method, plain_python=FINE),
+    _method("renamed method", when=_is_of_unfinished_class, plain_python=FINE),
+    _method("renamed method", when=_is_shadowed_method, plain_python=DIFFERS),
     Kind(
         "module",
         "builtins.module",
@@ -322,13 +324,18 @@ KINDS = [
         carry=_carry_class_part,
         traits="subclass",
     ),
-    Kind("descriptor", "builtins.cell", carry=lambda cell, trip: by_value.reduce_cell(cell), stock=FINE),
+    Kind(
+        "descriptor",
+        "builtins.cell",
+        carry=lambda cell, context: by_value.reduce_cell(cell),
+        plain_python=FINE,
+    ),
     Kind(
         "descriptor",
         "dataclasses._FIELD_BASE dataclasses._MISSING_TYPE typing.TypeVar",
-        when=lambda obj, trip: trip.shared.get("classes by value"),
+        when=lambda obj, context: context.shared.get("classes by value"),
         carry=_carry_class_part,
-        stock=FINE,
+        plain_python=FINE,
         traits="reducer",
     ),
 ]

@@ -9,9 +9,9 @@ import os
 import stat
 import sys
 
-from spawnsafe.kinds.kind import PER_PROCESS, Call, Kind, Trip, Unmovable, fails_alone
+from spawnsafe.kinds.kind import PER_PROCESS, Call, Kind, SendContext, Unmovable, fails_alone
 from spawnsafe.program.ownership import dotted_name, own_attributes
-from spawnsafe.system.internals import Descriptor
+from spawnsafe.system.handover import Descriptor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -67,7 +67,7 @@ def _is_console(stream: Any) -> bool:
         return True
 
 
-def _carry_standard(stream: object, trip: Trip) -> Reduction:
+def _carry_standard(stream: object, context: SendContext) -> Reduction:
     return _standard_stream, _standard_name(stream)
 
 
@@ -87,17 +87,17 @@ class _Appender(io.BufferedWriter):
         return count
 
 
-def _carry_binary(stream: Any, trip: Trip) -> Reduction:
+def _carry_binary(stream: Any, context: SendContext) -> Reduction:
     if stream.closed:
         raise Unmovable("it is closed")
     raw = getattr(stream, "raw", stream)
     if type(raw) is not io.FileIO:
         raise Unmovable("it reads from something that is not a file")
-    if raw.mode not in ("rb", "ab") and trip.starting and trip.inheriting:
-        if not trip.dry:
+    if raw.mode not in ("rb", "ab") and context.starting and context.inheriting:
+        if not context.dry:
             stream.flush()
         return _share, (
-            -1 if trip.dry else Descriptor(raw.fileno()),
+            -1 if context.dry else Descriptor(raw.fileno()),
             raw.name,
             raw.readable(),
             raw is not stream,
@@ -106,7 +106,7 @@ def _carry_binary(stream: Any, trip: Trip) -> Reduction:
         raise Unmovable(
             "it is open for writing, and a second handle would overwrite what the first one writes"
         )
-    if raw.mode == "ab" and not trip.dry:
+    if raw.mode == "ab" and not context.dry:
         stream.flush()
     position = stream.tell() if raw.mode == "rb" and raw.seekable() else 0
     return _reopen, (identify(raw.name, raw.fileno()), raw.mode, position, raw is not stream)
@@ -142,14 +142,14 @@ def _newline(text: Any) -> str | None:
     return "" if first == "" else None
 
 
-def _carry_text(text: Any, trip: Trip) -> Reduction:
+def _carry_text(text: Any, context: SendContext) -> Reduction:
     if text.closed:
         raise Unmovable("it is closed")
-    if text.writable() and not trip.dry:
+    if text.writable() and not context.dry:
         text.flush()
     if type(text.buffer) is io.BytesIO:
         raise Unmovable("it writes to memory, of which the worker would have only a copy")
-    require_movable(text.buffer, trip)
+    require_movable(text.buffer, context)
     try:
         position = text.tell() if text.readable() and not text.writable() else None
     except OSError:
@@ -171,21 +171,21 @@ def _wrap_text(buffer: Any, settings: tuple, position: int | None, attributes: d
     return text
 
 
-def require_movable(stream: Any, trip: Trip) -> None:
+def require_movable(stream: Any, context: SendContext) -> None:
     """Raises `Unmovable` unless the stream under a wrapper can be carried too."""
     if _standard_name(stream):
         return
     if dotted_name(type(stream)) in _COMPRESSED:
-        _carry_compressed(stream, trip)
+        _carry_compressed(stream, context)
     elif type(stream) is io.TextIOWrapper:
-        _carry_text(stream, trip)
+        _carry_text(stream, context)
     elif type(stream) in (io.FileIO, io.BufferedReader, io.BufferedWriter, io.BufferedRandom, _Appender):
-        _carry_binary(stream, trip)
+        _carry_binary(stream, context)
     elif type(stream) is not io.BytesIO:
         raise Unmovable("it wraps a stream that cannot be opened again")
 
 
-def _carry_compressed(stream: Any, trip: Trip) -> Reduction:
+def _carry_compressed(stream: Any, context: SendContext) -> Reduction:
     if stream.closed or stream.writable():
         raise Unmovable("it is closed or being written, and only one process can finish a compressed file")
     attributes = own_attributes(stream)
@@ -202,17 +202,17 @@ def _reopen_compressed(cls: Any, identity: Identity, options: dict, position: in
     return stream
 
 
-def _carry_archive(archive: Any, trip: Trip) -> Reduction:
+def _carry_archive(archive: Any, context: SendContext) -> Reduction:
     attributes = own_attributes(archive)
     file = attributes.get("fp") or attributes.get("fileobj")
     if archive.mode != "r":
         raise Unmovable("it is being written, and only one process can finish an archive")
     if file is not None:
-        require_movable(file, trip)
-    return archive.__reduce_ex__(trip.protocol)
+        require_movable(file, context)
+    return archive.__reduce_ex__(context.protocol)
 
 
-def _carry_npz(archive: Any, trip: Trip) -> Reduction:
+def _carry_npz(archive: Any, context: SendContext) -> Reduction:
     if archive.zip is None or type(archive.zip.fp) is not io.BufferedReader:
         raise Unmovable("it is closed, or was not opened from a path")
     return _reopen_npz, (identify(archive.zip.fp.name, archive.zip.fp.fileno()), archive.allow_pickle)
@@ -224,20 +224,20 @@ def _reopen_npz(identity: Identity, allow_pickle: bool) -> Any:
     return numpy.load(verify(identity), allow_pickle=allow_pickle)
 
 
-def _carry_handler(handler: Any, trip: Trip) -> Reduction:
+def _carry_handler(handler: Any, context: SendContext) -> Reduction:
     """A handler flushes each record, so at a worker's start it can share even a file opened with 'w'."""
-    function, args, state = handler.__reduce_ex__(trip.protocol)[:3]
+    function, args, state = handler.__reduce_ex__(context.protocol)[:3]
     state = dict(state)
     if "baseFilename" in state:
         state["mode"] = "a"
     stream = state.get("stream")
     if type(stream) is io.TextIOWrapper:
         try:
-            require_movable(stream, trip)
+            require_movable(stream, context)
         except Unmovable:
-            if not trip.starting or stream.closed:
+            if not context.starting or stream.closed:
                 raise
-            fd = -1 if trip.dry else Descriptor(stream.fileno())
+            fd = -1 if context.dry else Descriptor(stream.fileno())
             state["stream"] = Call(_share_log, fd, stream.encoding, stream.errors)
     return function, args, state
 
@@ -265,7 +265,7 @@ KINDS = [
     Kind(
         "standard stream",
         "_io._IOBase",
-        when=lambda stream, trip: _standard_name(stream) and type(stream) is not io.StringIO,
+        when=lambda stream, context: _standard_name(stream) and type(stream) is not io.StringIO,
         why="each process has its own sys.stdin, sys.stdout and sys.stderr",
         fix="look up sys.stdout or sys.stderr where it is used, instead of storing it",
         carry=_carry_standard,

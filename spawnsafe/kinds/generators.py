@@ -7,7 +7,7 @@ import types
 from collections.abc import Iterator
 
 from spawnsafe.kinds import by_value
-from spawnsafe.kinds.kind import Call, Kind, Trip, Unmovable
+from spawnsafe.kinds.kind import Call, Kind, SendContext, Unmovable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def _cells(generator: Any) -> tuple:
     return tuple([cell for cell in held if type(cell) is types.CellType][-count:]) if count else ()
 
 
-def _carry(generator: Any, trip: Trip) -> Reduction:
+def _carry(generator: Any, context: SendContext) -> Reduction:
     if generator.gi_frame is None:
         return _exhausted, ()
     if not _is_new(generator):
@@ -56,7 +56,7 @@ def _carry(generator: Any, trip: Trip) -> Reduction:
         co_kwonlyargcount=0,
         co_flags=code.co_flags & ~(_STAR_ARGS | _STAR_KWARGS),
     )
-    namespace, additions = by_value.send_namespace(code, generator.gi_frame.f_globals, trip)
+    namespace, additions = by_value.send_namespace(code, generator.gi_frame.f_globals, context)
     function, args = by_value.reduce_bytecode(positional)
     return _restart, (Call(function, *args), namespace, additions, _cells(generator), arguments)
 

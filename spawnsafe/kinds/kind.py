@@ -15,8 +15,8 @@ if TYPE_CHECKING:
 
 # What plain Python does with the object.
 FAILS = "fails"  # pickling raises
-DOOMED = "doomed"  # it pickles, and the worker is sure to fail
-DOUBTFUL = "doubtful"  # it pickles, and the worker is likely to fail
+LOAD_FAILS = "doomed"  # it pickles, and the worker is sure to fail
+LOAD_MAY_FAIL = "doubtful"  # it pickles, and the worker is likely to fail
 DIFFERS = "differs"  # it arrives, but not as it would under fork
 FINE = "fine"  # it arrives; fix mode only sends it in a sturdier way
 
@@ -49,7 +49,7 @@ class Sender:
         return False
 
 
-class Trip:
+class SendContext:
     """One payload on its way."""
 
     dry = False  # only looking: nothing may be flushed or opened
@@ -57,14 +57,14 @@ class Trip:
     private = 0  # how many @picklable instances enclose the object at hand
 
     def __init__(
-        self, sender: Sender, table: Any, protocol: int | None, *, starting: bool, afresh: bool
+        self, sender: Sender, table: Any, protocol: int | None, *, starting: bool, reimports: bool
     ) -> None:
         self.sender, self.table = sender, table
         self.protocol = pickle.DEFAULT_PROTOCOL if protocol is None else protocol
         if self.protocol < 0:
             self.protocol = pickle.HIGHEST_PROTOCOL
         self.starting = starting  # descriptors and shared memory can be handed over
-        self.afresh = afresh  # the receiver has imported the program for itself
+        self.reimports = reimports  # the receiver has imported the program for itself
         self.shared: dict[object, Any] = {}  # stand-ins that several objects must have in common
 
 
@@ -89,17 +89,17 @@ class Kind:
         why: str | Callable[[Any], str] = "",
         fix: str = "",
         edit: str | None = None,
-        when: Callable[[Any, Trip], object] | None = None,
-        carry: Callable[[Any, Trip], Reduction] | None = None,
+        when: Callable[[Any, SendContext], object] | None = None,
+        carry: Callable[[Any, SendContext], Reduction] | None = None,
         parts: Callable[[Any], Iterable[tuple[str, object]]] | None = None,
         label: Callable[[Any], str] | None = None,
-        stock: str = FAILS,
+        plain_python: str = FAILS,
         otherwise: str = LEFT_BEHIND,
         traits: str = "",
     ) -> None:
         self.name, self.types = name, types.split()
         self.why, self.fix, self.edit, self.label = why, fix, edit, label
-        self.when, self.carry, self.stock, self.otherwise = when, carry, stock, otherwise
+        self.when, self.carry, self.plain_python, self.otherwise = when, carry, plain_python, otherwise
         self.parts = parts  # the steps to what `carry` sends, where they are not plain attributes
         self.traits = frozenset(traits.split())
 
@@ -121,10 +121,10 @@ class _Sink:
 SINK = _Sink()
 
 
-def fails_alone(obj: object, trip: Trip) -> bool:
+def fails_alone(obj: object, context: SendContext) -> bool:
     """For types that pickle in some states or versions. Plain pickle duplicates no descriptor."""
     try:
-        pickle.Pickler(SINK, trip.protocol).dump(obj)
+        pickle.Pickler(SINK, context.protocol).dump(obj)
     except Exception:
         return True
     return False

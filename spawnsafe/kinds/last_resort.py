@@ -6,7 +6,7 @@ import copyreg
 import pickle
 import sys
 
-from spawnsafe.kinds.kind import PER_PROCESS, Kind, Trip, Unmovable
+from spawnsafe.kinds.kind import PER_PROCESS, Kind, SendContext, Unmovable
 from spawnsafe.program.ownership import class_name
 
 TYPE_CHECKING = False
@@ -35,7 +35,7 @@ class _Recipe(Exception):
     """Takes dill's recipe for one object. The ingredients then pass through our own kinds."""
 
 
-def _ask_dill(obj: object, trip: Trip) -> Reduction:
+def _ask_dill(obj: object, context: SendContext) -> Reduction:
     dill = sys.modules.get("dill") or (_import_dill() if type(obj) is super else None)
     save = dill and dill.Pickler.dispatch.get(type(obj))
     if (

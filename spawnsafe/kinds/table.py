@@ -20,7 +20,7 @@ from spawnsafe.kinds import (
 )
 from spawnsafe.kinds.kind import FINE, Kind, fails_alone
 from spawnsafe.program.namespaces import canonical
-from spawnsafe.program.ownership import class_module, class_name, definer, dotted_name, lineage
+from spawnsafe.program.ownership import class_module, class_name, defining_class, dotted_name, mro
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,13 +48,13 @@ _MOST_CACHED = 4096
 registered: dict[str, Callable[[Any], Any]] = {}
 _kinds_by_class: dict[type, list[Kind]] = {}
 _harmless_by_class: dict[type, bool] = {}
-inert: set[type] = set()  # classes seen to pickle plainly, at whose instances no pickler need look
+plain_classes: set[type] = set()  # classes seen to pickle plainly, at whose instances no pickler need look
 
 
 def forget() -> None:
     _kinds_by_class.clear()
     _harmless_by_class.clear()
-    inert.clear()
+    plain_classes.clear()
 
 
 atexit.register(forget)  # the classes lead to the user's globals: see `system.weakly`
@@ -84,7 +84,7 @@ def _registered_kinds(base: type) -> list[Kind]:
             or getattr(sys.modules.get(package), "__dict__", {}).get(exported) is base
         ):
             options: dict[str, Any] = {
-                "carry": lambda obj, trip, reducer=reducer: reducer(obj),
+                "carry": lambda obj, context, reducer=reducer: reducer(obj),
                 "traits": "subclass reducer whole",
             }
             why, fix = (
@@ -93,7 +93,7 @@ def _registered_kinds(base: type) -> list[Kind]:
             )
             return [
                 Kind("registered", key, when=fails_alone, why=why, fix=fix, **options),
-                Kind("registered", key, stock=FINE, **options),
+                Kind("registered", key, plain_python=FINE, **options),
             ]
     return []
 
@@ -104,7 +104,7 @@ def kinds_of(cls: type) -> list[Kind]:
     if len(_kinds_by_class) > _MOST_CACHED:  # the cache must not keep local classes alive for ever
         forget()
     found: set[Kind] = set()
-    for base in lineage(cls):
+    for base in mro(cls):
         found.update(_BY_TYPE.get(dotted_name(base), ()))
         # A subclass that says how it is pickled is left to do so. pickle never asks a metaclass.
         if (
@@ -113,9 +113,9 @@ def kinds_of(cls: type) -> list[Kind]:
             and base.__dict__.keys() & classes.PICKLING_HOOKS
         ):
             break
-    if definer(cls, "__getattr__"):
+    if defining_class(cls, "__getattr__"):
         found.update(_BY_TYPE["__getattr__"])
-    users = [kind for base in lineage(cls) if registered for kind in _registered_kinds(base)]
+    users = [kind for base in mro(cls) if registered for kind in _registered_kinds(base)]
     kinds = _kinds_by_class[cls] = users + sorted(found, key=KINDS.index)
     return kinds
 
@@ -132,7 +132,7 @@ def _keeps_nature(base: type) -> bool:
     )
 
 
-def can_be_inert(cls: type) -> bool:
+def pickles_plainly(cls: type) -> bool:
     """Whether pickling an instance runs no code that could fail, have an effect or need a repair."""
     if (harmless := _harmless_by_class.get(cls)) is None:
         harmless = _harmless_by_class[cls] = _is_harmless(cls)
@@ -140,12 +140,12 @@ def can_be_inert(cls: type) -> bool:
 
 
 def _is_harmless(cls: type) -> bool:
-    if kinds_of(cls) or any(definer(cls, name) for name in ("__del__", "__getattr__", "__self__")):
+    if kinds_of(cls) or any(defining_class(cls, name) for name in ("__del__", "__getattr__", "__self__")):
         return False
     hooks = [
         (owner, name)
         for name in (*classes.PICKLING_HOOKS, "__getattribute__")
-        if (owner := definer(cls, name))
+        if (owner := defining_class(cls, name))
     ]
     return all(
         (getattr(owner.__dict__[name], "__module__", None) or class_module(owner)) in _HARMLESS_MODULES

@@ -6,9 +6,10 @@ import _thread
 import gc
 import threading
 
-from spawnsafe.kinds.kind import PER_PROCESS, PICKLABLE, Kind, Trip, Unmovable
+from spawnsafe.kinds.kind import PER_PROCESS, PICKLABLE, Kind, SendContext, Unmovable
 from spawnsafe.kinds.processes import is_primitive
 from spawnsafe.program.ownership import class_attribute, is_standard_file, own_attributes
+from spawnsafe.system import cpython
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,29 +26,31 @@ LOCK_TYPES = (
 )
 
 
-def renew(lock: Any, trip: Trip | None = None) -> Reduction:
+def renew(lock: Any, context: SendContext | None = None) -> Reduction:
     """A released lock of the same type, which loads with the standard library alone."""
     cls = type(lock)
     if cls is _thread.LockType:
         return _thread.allocate_lock, ()
     if cls is _thread.RLock:
         return cls, ()
+    if not cpython.supports(cpython.LOCKS):
+        raise Unmovable("this Python keeps its state where spawnsafe does not look")
     if cls is threading.Condition:
         return cls, (lock._lock,)
     if cls is threading.BoundedSemaphore:
         return cls, (lock._initial_value,)
-    if lock._value == 0 and trip:
+    if lock._value == 0 and context:
         raise Unmovable(
             "its count is 0, so it is held or it waits for a signal, and no copy would be released"
         )
     return cls, (lock._value,)
 
 
-def _carry_private(channel: Any, trip: Trip) -> Reduction:
-    if not trip.private:
+def _carry_private(channel: Any, context: SendContext) -> Reduction:
+    if not context.private:
         raise Unmovable("it connects threads of one process, and a copy would have nobody at the other end")
     if type(channel).__module__ != "_queue":
-        return channel.__reduce_ex__(trip.protocol)
+        return channel.__reduce_ex__(context.protocol)
     if not channel.empty():
         raise Unmovable("the items of a SimpleQueue cannot be read without taking them")
     return type(channel), ()
@@ -73,7 +76,7 @@ def _local_values(local: Any) -> dict:
     return dict(found[0]) if found else {}
 
 
-def _carry_local(local: Any, trip: Trip) -> Reduction:
+def _carry_local(local: Any, context: SendContext) -> Reduction:
     """The worker's thread gets the sender's values, and its other threads start empty, as under fork."""
     if class_attribute(type(local), "__slots__"):
         raise Unmovable("its slots are shared by all threads")
@@ -91,7 +94,7 @@ def _fill_local(local: Any, values: dict) -> None:
     local.__dict__.update(values)
 
 
-def _carry_future(future: Any, trip: Trip) -> Reduction:
+def _carry_future(future: Any, context: SendContext) -> Reduction:
     if not future.done():
         raise Unmovable("it has not finished, and a copy would never hear the result")
     return (
@@ -131,7 +134,7 @@ KINDS = [
     Kind(
         "thread event",
         "threading.Event threading.Barrier",
-        when=lambda event, trip: not is_primitive(event),  # multiprocessing's Barrier is a subclass
+        when=lambda event, context: not is_primitive(event),  # multiprocessing's Barrier is a subclass
         why="it connects threads of one process",
         fix="use multiprocessing.Event() or multiprocessing.Barrier(), which every process hears",
         carry=_carry_private,
@@ -182,7 +185,7 @@ KINDS = [
         "event loop",
         "asyncio.events.AbstractEventLoop _asyncio.Future selectors.BaseSelector select.epoll select.poll"
         " select.kqueue _contextvars.Context _contextvars.ContextVar",
-        when=lambda obj, trip: type(obj).__name__ != "SelectSelector",
+        when=lambda obj, context: type(obj).__name__ != "SelectSelector",
         why="it is tied to this process's scheduler and descriptors",
         fix="create it in the worker",
         edit=PER_PROCESS,

@@ -6,8 +6,9 @@ import gc
 import weakref
 from types import MappingProxyType
 
-from spawnsafe.kinds.kind import FINE, PER_PROCESS, PICKLABLE, Kind, Trip, Unmovable
-from spawnsafe.program.ownership import class_name
+from spawnsafe.kinds.kind import FINE, PER_PROCESS, PICKLABLE, Kind, SendContext, Unmovable
+from spawnsafe.kinds.placeholder import Placeholder, facts
+from spawnsafe.program.ownership import class_name, dotted_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def _viewed(view: object) -> object:
     return gc.get_referents(view)[0]
 
 
-def _carry_view(view: object, trip: Trip) -> Reduction:
+def _carry_view(view: object, context: SendContext) -> Reduction:
     family, _, method = class_name(type(view)).partition("_")
     if family == "mappingproxy":
         return _read_only, (_viewed(view),)
@@ -57,17 +58,17 @@ def _target(reference: Any) -> object:
         raise Unmovable("the object behind this proxy cannot be reached") from None
 
 
-def _carry_reference(reference: Any, trip: Trip) -> Reduction:
+def _carry_reference(reference: Any, context: SendContext) -> Reduction:
     target = _target(reference)
     if type(reference) is weakref.ref and reference.__callback__ is not None:
         raise Unmovable("its callback would run in the worker, for an object that the sender still has")
     if target is None:
         return _dead_reference, (type(reference) in weakref.ProxyTypes,)
     if type(reference) is weakref.WeakMethod:
-        return (weakref.WeakMethod if trip.sender.holds(target.__self__) else _hold_method), (target,)  # type: ignore[attr-defined]
+        return (weakref.WeakMethod if context.sender.holds(target.__self__) else _hold_method), (target,)  # type: ignore[attr-defined]
     if type(reference) in weakref.ProxyTypes:
-        return (weakref.proxy if trip.sender.holds(target) else _itself), (target,)
-    return (weakref.ref if trip.sender.holds(target) else _hold), (target,)
+        return (weakref.proxy if context.sender.holds(target) else _itself), (target,)
+    return (weakref.ref if context.sender.holds(target) else _hold), (target,)
 
 
 def _hold(target: object) -> Any:
@@ -88,25 +89,25 @@ def _dead_reference(proxy: bool) -> Any:
     return (weakref.proxy if proxy else weakref.ref)(set())
 
 
-def _carry_weak_mapping(mapping: Any, trip: Trip) -> Reduction:
+def _carry_weak_mapping(mapping: Any, context: SendContext) -> Reduction:
     items = list(mapping.items())
     weak_side = int(type(mapping) is weakref.WeakValueDictionary)
-    orphans = [item[weak_side] for item in items if not trip.sender.holds(item[weak_side])]
+    orphans = [item[weak_side] for item in items if not context.sender.holds(item[weak_side])]
     return type(mapping), (), {"_kept_alive": orphans}, None, iter(items)
 
 
-def _carry_memoryview(view: Any, trip: Trip) -> Reduction:
+def _carry_memoryview(view: Any, context: SendContext) -> Reduction:
     if type(view.obj) is not bytes or view.format != "B" or view.ndim != 1:
         raise Unmovable("it views memory that can change, and a copy would not follow")
     return memoryview, (view.tobytes(),)
 
 
-def _carry_placeholder(placeholder: object, trip: Trip) -> Reduction:
-    return type(placeholder), tuple(object.__getattribute__(placeholder, "_facts"))
+def _carry_placeholder(placeholder: object, context: SendContext) -> Reduction:
+    return type(placeholder), tuple(facts(placeholder))
 
 
 KINDS = [
-    Kind("placeholder", "spawnsafe.repair.placeholder.Placeholder", carry=_carry_placeholder, stock=FINE),
+    Kind("placeholder", dotted_name(Placeholder), carry=_carry_placeholder, plain_python=FINE),
     Kind(
         "dict view",
         f"builtins.mappingproxy {_VIEWS}",
@@ -119,16 +120,16 @@ KINDS = [
         "dict view",
         _VIEWS,
         # Importing multiprocessing.managers makes views arrive as lists. Fork does that only to messages.
-        when=lambda view, trip: trip.starting or trip.inheriting,
+        when=lambda view, context: context.starting or context.inheriting,
         carry=_carry_view,
         parts=_view_parts,
-        stock=FINE,
+        plain_python=FINE,
         traits="reducer",
     ),
     Kind(
         "weak reference",
         "weakref.ReferenceType builtins.weakref weakref.WeakMethod weakref.ProxyType"
-        f" weakref.CallableProxyType builtins.weakproxy builtins.weakcallableproxy {__name__}._Holding",
+        f" weakref.CallableProxyType builtins.weakproxy builtins.weakcallableproxy {dotted_name(_Holding)}",
         why="pickle cannot send a weak reference",
         fix="store the object itself",
         edit=PICKLABLE,
@@ -152,7 +153,7 @@ KINDS = [
         why="pickle cannot send a compiled format",
         fix="store the format string, and use struct.unpack(format, data)",
         edit=PICKLABLE,
-        carry=lambda compiled, trip: (type(compiled), (compiled.format,)),
+        carry=lambda compiled, context: (type(compiled), (compiled.format,)),
     ),
     Kind(
         "memoryview",

@@ -12,8 +12,6 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-from spawnsafe.program.reach import CONSTRUCTORS
-
 LOAD, STORE, CHANGE, CALL, TEST, LEAVE = range(6)
 # The methods with which built-in containers, queues and context variables are changed.
 MUTATORS = frozenset(
@@ -31,6 +29,7 @@ class Value(NamedTuple):
     is_result: bool = False  # of calling `path`
 
 
+_NEW = "<new>"  # starts the paths from a constructor's `self`
 _NULL = Value(())  # pads the stack for a call
 
 
@@ -53,7 +52,10 @@ class _Reader:
         self.actions: list[Action] = []
         self.stack: list[Value] = []
         self.variables: dict[str, Value] = {}
-        at_jumps, deferred, falls_through = {}, 0, True
+        if code.co_name in ("__init__", "__post_init__") and code.co_argcount:
+            self.variables[code.co_varnames[0]] = Value((_NEW,))
+        at_jumps: dict[int, list[Value]] = {}
+        deferred, falls_through = 0, True
         for each in dis.get_instructions(code):
             self.offset = each.offset
             if not falls_through:
@@ -70,7 +72,11 @@ class _Reader:
                 self._note(LEAVE, (), each.argval if "JUMP" in each.opname else len(code.co_code))
 
     def _note(self, kind: int, path: tuple[str, ...], detail: Any = None) -> None:
-        self.actions.append(Action(self.offset, kind, path, detail))
+        if path[:1] == (_NEW,) and len(path) == 2 and kind in (STORE, CHANGE):
+            return
+        self.actions.append(
+            Action(self.offset, kind, ("", *path[1:]) if path[:1] == (_NEW,) else path, detail)
+        )
 
     def _replace(self, count: int, effect: int, value: Value) -> None:
         self.stack[len(self.stack) - count :] = [value] * (count + effect)
@@ -143,10 +149,8 @@ def actions_of(code: CodeType) -> list[Action]:
     """In order, without what a constructor sets on its new object or a function on its own variables."""
 
     def is_private(action: Action) -> bool:
-        if action.kind not in (STORE, CHANGE):
-            return False
-        is_new = code.co_name in CONSTRUCTORS and action.path[0] == "" and len(action.path) == 2
-        return is_new or (len(action.path) == 1 and action.path[0] in ("", *code.co_cellvars))
+        is_variable = len(action.path) == 1 and action.path[0] in ("", *code.co_cellvars)
+        return is_variable and action.kind in (STORE, CHANGE)
 
     return [action for action in _Reader(code).actions if not is_private(action)]
 

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from _abc import _abc_init  # type: ignore[import-not-found]
+from abc import ABCMeta
 from contextlib import suppress
+from types import MemberDescriptorType
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,4 +34,16 @@ def empty_class(metaclass: type, qualified: str, bases: tuple, module: str, slot
             names if slots is None else names | {"__slots__": tuple(slots)},
         )
     type.__delattr__(interruption.cls, "_spawnsafe_interruption")
+    if issubclass(metaclass, ABCMeta):
+        _abc_init(interruption.cls)
     return interruption.cls
+
+
+def own_slots(cls: type) -> list[str] | None:
+    """The slots that a class adds, under the names by which it holds them."""
+    names = [name for name, value in vars(cls).items() if type(value) is MemberDescriptorType]
+    return (
+        [*names, *sorted({"__dict__", "__weakref__"} & vars(cls).keys())]
+        if "__slots__" in vars(cls)
+        else None
+    )

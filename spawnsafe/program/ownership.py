@@ -73,7 +73,7 @@ def is_users_class(cls: type) -> bool:
     return is_users_module(class_module(cls))
 
 
-def lineage(cls: type) -> tuple[type, ...]:
+def mro(cls: type) -> tuple[type, ...]:
     return tuple(type.__dict__["__mro__"].__get__(cls))
 
 
@@ -89,13 +89,13 @@ def is_compiled(cls: type) -> bool:
     return bool(is_fixed or has_constructor) and cls.__basicsize__ > object.__basicsize__
 
 
-def definer(cls: type, name: str) -> type | None:
+def defining_class(cls: type, name: str) -> type | None:
     """The class that gives `cls` this attribute. None of the user's code runs."""
-    return next((base for base in lineage(cls) if name in base.__dict__), None)
+    return next((base for base in mro(cls) if name in base.__dict__), None)
 
 
 def class_attribute(cls: type, name: str) -> object:
-    base = definer(cls, name)
+    base = defining_class(cls, name)
     return None if base is None else base.__dict__[name]
 
 

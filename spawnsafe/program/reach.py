@@ -11,7 +11,7 @@ from types import CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 from spawnsafe.program.bytecode import usage_of
 from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.namespaces import LAZY_IMPORT, canonical, globals_of
-from spawnsafe.program.ownership import ATOMS, class_module, lineage, module_vars
+from spawnsafe.program.ownership import ATOMS, class_module, module_vars, mro
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,12 +60,12 @@ class Reach:
         self._homes: dict[int, str | None] = {}
         self._pending: list[Any] = []
 
-    def add(self, values: Iterable[object], *, whole: bool = False) -> Reach:
+    def add(self, values: Iterable[Any], *, whole: bool = False) -> Reach:
         """With `whole`, the classes among these count with all their methods but the constructors."""
         for value in values:
             self._pending.append(value)
             if whole and issubclass(type(value), type):
-                bases = filter(is_program_class, lineage(value))  # type: ignore[arg-type]
+                bases = [base for base in mro(value) if is_program_class(base)]
                 self.names.update(name for base in bases for name in vars(base).keys() - CONSTRUCTORS)
         while self._read_attributes() or self._pending:
             while self._pending:
@@ -84,7 +84,7 @@ class Reach:
         if name in CONSTRUCTORS or name == "__subclasses__":
             return False  # a copy is made without them
         return name.startswith("__") or any(
-            name in vars(base) for base in lineage(cls)[1:-1] if not is_program_class(base)
+            name in vars(base) for base in mro(cls)[1:-1] if not is_program_class(base)
         )
 
     def _visit(self, obj: Any) -> None:
@@ -100,7 +100,7 @@ class Reach:
             if obj.gi_frame:
                 self.read_code(obj.gi_code, obj.gi_frame.f_globals)
         elif issubclass(cls, type):
-            for base in lineage(obj)[:-1]:
+            for base in mro(obj)[:-1]:
                 if id(base) not in self.classes and is_program_class(base):
                     self.classes[id(base)] = base
                     self._unread.append((base, {name for name in vars(base) if type(name) is str}))
@@ -130,13 +130,13 @@ class Reach:
             for name in [*usage.names, *packages, *(f"{p}.{n}" for p in packages for n in usage.names)]:
                 self._read_module(name, usage.names, set())
 
-    def _read_module(self, name: object, names: set[str], seen: set[object]) -> None:
+    def _read_module(self, name: Any, names: set[str], seen: set[object]) -> None:
         if name in sys.modules and name not in seen and is_program_module(name):
             seen.add(name)
-            namespace = globals_of(name)  # type: ignore[arg-type]
-            self._asked[canonical(name)] |= names  # type: ignore[arg-type]
+            namespace = globals_of(name)
+            self._asked[canonical(name)] |= names
             for each in list(namespace.keys() & names if ANY_ATTRIBUTE.isdisjoint(names) else namespace):
-                self._read(canonical(name), each, namespace, names, seen)  # type: ignore[arg-type]
+                self._read(canonical(name), each, namespace, names, seen)
 
     def _read(self, home: str, name: str, namespace: dict, names: set[str], seen: Any = None) -> None:
         value = namespace.get(name)

@@ -10,16 +10,14 @@ from functools import cache, lru_cache
 from spawnsafe.program.namespaces import STAND_IN
 from spawnsafe.program.ownership import MAIN_NAMES, is_installed_file, is_standard_file, module_vars
 from spawnsafe.program.syntax import bound_names, tree_of, walk_scope
-
-# Set in fix mode once the script is seen to start workers from its unguarded top level.
-skips_script = False
+from spawnsafe.system import settings
 
 
 def script_path() -> str | None:
     """The file that a worker runs in place of `__main__`. A notebook, `-c` or a package's has none."""
     main = module_vars(sys.modules["__main__"])
     name, path = getattr(main.get("__spec__"), "name", ""), main.get("__file__")
-    if skips_script or name.rpartition(".")[2] == "__main__" or type(path) is not str:
+    if settings.skips_script or name.rpartition(".")[2] == "__main__" or type(path) is not str:
         return None
     return path if os.path.isfile(path) and os.path.basename(path) != "ipython" else None
 
@@ -51,8 +49,8 @@ class TopLevel:
         nodes = list(walk_scope(self.tree.body))
         self.guarded: list[ast.stmt] = []
         for node in nodes:
-            if isinstance(node, ast.If) and (verdict := _is_main_test(node.test)) is not None:
-                self.guarded += node.body if verdict else node.orelse
+            if isinstance(node, ast.If) and (decision := _is_main_test(node.test)) is not None:
+                self.guarded += node.body if decision else node.orelse
         only_parent = set(walk_scope(self.guarded))
         self.imported = [node for node in nodes if node not in only_parent]
         self.bound_on_import = {name for node in self.imported for name in bound_names(node)}

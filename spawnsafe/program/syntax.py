@@ -3,35 +3,34 @@
 from __future__ import annotations
 
 import ast
-import warnings
 from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
 
-from spawnsafe.system import forks
-
 FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 
 
-def parse(source: str | bytes) -> ast.Module:
-    """Source that cannot be parsed counts as empty: it only costs a line number or a hint."""
+def parse(source: str) -> ast.Module:
+    """Parses for a line number or a hint, so source that cannot be parsed counts as empty.
+
+    Unknown escapes are doubled first, or the parser would warn of them again. `catch_warnings` is not
+    safe in the feeder threads that come here.
+    """
+    import re
+
     try:
-        with forks.speaking, warnings.catch_warnings():  # the compiler has already said these once
-            warnings.simplefilter("ignore")
-            return ast.parse(source)
+        return ast.parse(
+            re.sub(r"""\\([\n\\'"abfnrtv0-7xNuU])?""", lambda m: m[0] * (1 if m[1] else 2), source)
+        )
     except (SyntaxError, ValueError, RecursionError):
         return ast.Module([], [])
 
 
 @lru_cache(maxsize=1024)
 def tree_of(filename: str) -> ast.Module:
-    try:
-        with open(filename, "rb") as file:
-            return parse(file.read())
-    except OSError:
-        import linecache  # where notebooks keep their cells
+    import linecache  # which also holds a notebook's cells
 
-        return parse("".join(linecache.getlines(filename)))
+    return parse("".join(linecache.getlines(filename)))
 
 
 def statements_from(module: CodeType, names: dict, line: int) -> list[tuple[CodeType, int, list]]:
@@ -47,7 +46,7 @@ def statements_from(module: CodeType, names: dict, line: int) -> list[tuple[Code
             node.lineno,
             _literals(node),
         )
-        for node in parse("".join(linecache.getlines(filename, names))).body
+        for node in ast.parse("".join(linecache.getlines(filename, names))).body
         if (node.end_lineno or 0) >= line
     ]
 
@@ -84,7 +83,7 @@ def bound_names(node: ast.AST) -> list[str]:
     return []
 
 
-def words(node: ast.AST) -> set[str]:
+def identifiers(node: ast.AST) -> set[str]:
     """The names and attribute names in a piece of code."""
     found = {getattr(part, "id", None) or getattr(part, "attr", "") for part in ast.walk(node)}
     return found - {""}
@@ -98,7 +97,9 @@ def catches_pickling_errors(filename: str, line: int) -> bool:
     """Whether this line is in a `try` that names pickle's own error."""
     return any(
         any(encloses(statement, line) for statement in node.body)
-        and any(each.type and words(each.type) & {"PicklingError", "PickleError"} for each in node.handlers)
+        and any(
+            each.type and identifiers(each.type) & {"PicklingError", "PickleError"} for each in node.handlers
+        )
         for node in ast.walk(tree_of(filename))
         if isinstance(node, ast.Try)
     )

@@ -17,7 +17,7 @@ def has_finalizer(cls: type) -> bool:
     return not ours and type(class_attribute(cls, "__del__")) is FunctionType
 
 
-def mute(copies: list[Any]) -> None:
+def skip_del(copies: list[Any]) -> None:
     """Under fork a worker exits without running `__del__` for what it inherited."""
     for copy in filter(lambda copy: has_finalizer(type(copy)), copies):
         _copies.add(id(copy))

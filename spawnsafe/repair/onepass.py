@@ -10,8 +10,8 @@ from types import FunctionType, ModuleType
 
 from spawnsafe.kinds import table
 from spawnsafe.kinds.by_value import is_code
-from spawnsafe.kinds.judge import Verdict, enter_private, examine, find_kind, is_private, settle
-from spawnsafe.kinds.kind import DIFFERS, DOOMED, DOUBTFUL, FAILS, FINE, Trip
+from spawnsafe.kinds.classify import Decision, enter_private, examine, find_kind, is_private, keep_and_send
+from spawnsafe.kinds.kind import DIFFERS, FAILS, FINE, LOAD_FAILS, LOAD_MAY_FAIL, SendContext
 from spawnsafe.program.ownership import class_module, class_name
 from spawnsafe.report.outcomes import CARRIED, REFUSED
 
@@ -19,78 +19,83 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_inert = table.inert
+_plain_classes = table.plain_classes
 
 
 class Repair:
     """With `fix`, repairs everything. Without, only what @picklable instances hold, and notes the rest."""
 
-    def __init__(self, trip: Trip, *, fix: bool, watch: bool) -> None:
-        self.trip, self.fix, self.watch = trip, fix, watch
+    def __init__(self, context: SendContext, *, fix: bool, watch: bool) -> None:
+        self.context, self.fix, self.watch = context, fix, watch
         self.code: list[Any] = []  # the functions, classes and modules that were sent
         self.reductions: dict[int, tuple] = {}
-        self.verdicts: dict[int, Verdict] = {}  # what was repaired
-        self.noted: list[Verdict] = []  # what was not, and will not arrive as it would under fork
+        self.decisions: dict[int, Decision] = {}  # what was repaired
+        self.noted: list[Decision] = []  # what was not, and will not arrive as it would under fork
         self.refused = self.halted = self.met_private = False
 
     def reducer_override(self, obj: object) -> Any:
-        return NotImplemented if type(obj) in _inert else self._consider(obj)
+        return NotImplemented if type(obj) in _plain_classes else self._consider(obj)
 
     def _consider(self, obj: Any) -> Any:
-        cls, trip = type(obj), self.trip
+        cls, context = type(obj), self.context
         if cls is FunctionType or issubclass(cls, (type, ModuleType)):
             self.code.append(obj)
         private = is_private(cls)
         self.met_private |= private
         if self.halted:
             return NotImplemented
-        if not (self.fix or private or trip.private):
+        if not (self.fix or private or context.private):
             return self._observe(obj)
-        verdict, reduction = examine(obj, trip)
-        if verdict is None:
-            if table.can_be_inert(cls) and cls not in trip.table:
-                _inert.add(cls)
-        elif verdict.outcome == REFUSED and not trip.inheriting:
+        decision, reduction = examine(obj, context)
+        if decision is None:
+            if table.pickles_plainly(cls) and cls not in context.table:
+                _plain_classes.add(cls)
+        elif decision.outcome == REFUSED and not context.inheriting:
             self.refused = True
-            return self._halt(verdict)
+            return self._halt(decision)
         elif (
-            verdict.stock == FAILS
-            and not (private or trip.private or trip.inheriting or self.verdicts)
-            and trip.sender.is_handled()
+            decision.plain_python == FAILS
+            and not (private or context.private or context.inheriting or self.decisions)
+            and context.sender.is_handled()
         ):
-            return self._halt(verdict)
+            return self._halt(decision)
         else:
-            self.verdicts[id(obj)] = verdict
-            reduction = _equivalent(verdict)
-        kept, reduction = settle(reduction)
+            self.decisions[id(obj)] = decision
+            reduction = _equivalent(decision)
+        kept, reduction = keep_and_send(reduction)
         self.reductions[id(obj)] = obj, kept
-        if kept and kept[0] is getattr and type(kept[1][0]) not in _inert and self._may_be_left(kept[1][0]):
-            from spawnsafe.repair.placeholder import attribute_of
+        if (
+            kept
+            and kept[0] is getattr
+            and type(kept[1][0]) not in _plain_classes
+            and self._may_be_left(kept[1][0])
+        ):
+            from spawnsafe.kinds.placeholder import attribute_of
 
             return attribute_of, kept[1]
-        return enter_private(reduction, trip) if private and kept else reduction
+        return enter_private(reduction, context) if private and kept else reduction
 
     def _may_be_left(self, owner: object) -> bool:
         return bool(table.kinds_of(type(owner))) and not issubclass(type(owner), type)
 
-    def _halt(self, verdict: Verdict) -> Any:
+    def _halt(self, decision: Decision) -> Any:
         """From here on pickle is left to fail in its own way, so that the error is the usual one."""
         self.halted = True
-        if verdict.error:
-            raise verdict.error
+        if decision.error:
+            raise decision.error
         return NotImplemented
 
     def _observe(self, obj: Any) -> Any:
         """Changes nothing that is sent."""
         cls = type(obj)
         self.reductions[id(obj)] = obj, None
-        if table.can_be_inert(cls) and cls not in self.trip.table:
-            if examine(obj, self.trip)[0] is None:
-                _inert.add(cls)
-        elif self.watch and (kind := find_kind(obj, self.trip, (DOOMED, DOUBTFUL, DIFFERS))):
-            self.trip.dry = True
-            self.noted.append(Verdict(obj, kind, self.trip))
-            self.trip.dry = False
+        if table.pickles_plainly(cls) and cls not in self.context.table:
+            if examine(obj, self.context)[0] is None:
+                _plain_classes.add(cls)
+        elif self.watch and (kind := find_kind(obj, self.context, (LOAD_FAILS, LOAD_MAY_FAIL, DIFFERS))):
+            self.context.dry = True
+            self.noted.append(Decision(obj, kind, self.context))
+            self.context.dry = False
         return NotImplemented
 
     def code_sent(self) -> list[Any]:
@@ -100,21 +105,21 @@ class Repair:
         hooked = [obj for obj, _ in islice(self.reductions.values(), 100) if not is_code(obj)]
         return [*self.code, *code_in(hooked)]
 
-    def culprits(self) -> list[Verdict]:
+    def culprits(self) -> list[Decision]:
         return [
-            verdict
-            for verdict in self.verdicts.values()
-            if verdict.stock != FINE or verdict.outcome != CARRIED
+            decision
+            for decision in self.decisions.values()
+            if decision.plain_python != FINE or decision.outcome != CARRIED
         ]
 
 
-def _equivalent(verdict: Verdict) -> Any:
-    if verdict.outcome == CARRIED and "reopens" not in verdict.kind.traits:
-        return verdict.reduction
-    from spawnsafe.repair import placeholder
+def _equivalent(decision: Decision) -> Any:
+    if decision.outcome == CARRIED and "reopens" not in decision.kind.traits:
+        return decision.reduction
+    from spawnsafe.kinds import placeholder
 
-    module, name = class_module(type(verdict.obj)), class_name(type(verdict.obj))
-    if verdict.outcome == CARRIED:
-        return placeholder.rebuild_or_leave, (*verdict.reduction, module, name)
-    text = f"spawnsafe: a {name} was left behind by the process that sent it: {verdict.reason}"
+    module, name = class_module(type(decision.obj)), class_name(type(decision.obj))
+    if decision.outcome == CARRIED:
+        return placeholder.rebuild_or_leave, (*decision.reduction, module, name)
+    text = f"spawnsafe: a {name} was left behind by the process that sent it: {decision.reason}"
     return placeholder.Placeholder, (module, name, text)

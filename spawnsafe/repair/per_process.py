@@ -11,8 +11,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from spawnsafe.kinds import table
-from spawnsafe.kinds.judge import Scope
-from spawnsafe.repair.renewal import inherited_method, map_state
+from spawnsafe.kinds.classify import Scope
+from spawnsafe.repair.locks import inherited_method, map_state
 from spawnsafe.system.weakly import at_fork
 
 Value = TypeVar("Value")

@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from spawnsafe.report.errors import TransferError, TransferWarning
 from spawnsafe.report.model import Finding, Report
 from spawnsafe.report.text import escape, headline
-from spawnsafe.system import forks, ledger, settings
+from spawnsafe.system import forks, said, settings
 
 _OPENING = "spawnsafe: "
 
@@ -60,7 +60,7 @@ def failure(report: Report) -> TransferError:
 
 def warn(report: Report) -> None:
     """Warns of those findings that no process of this program has warned of yet."""
-    news = [found for found in report.findings if ledger.is_first(_key(found))]
+    news = [found for found in report.findings if said.is_first(_key(found))]
     if news:
         report = replace(report, findings=news)
         record(report)
@@ -69,7 +69,7 @@ def warn(report: Report) -> None:
 
 def warn_text(text: str) -> None:
     try:
-        with forks.speaking:
+        with forks.output_lock:
             warnings.warn_explicit(text, TransferWarning, "<spawnsafe>", 0, module="spawnsafe")
     except TransferWarning:
         # A blanket -W error must not stop a program halfway through a send. Naming the class does.
@@ -83,13 +83,16 @@ def _key(found: Finding) -> str:
 
 
 def say(text: str) -> None:
-    with forks.speaking, suppress(AttributeError, OSError, ValueError):  # no standard error, or a closed one
+    with (
+        forks.output_lock,
+        suppress(AttributeError, OSError, ValueError),
+    ):  # no standard error, or a closed one
         sys.stderr.write(text + "\n")
         sys.stderr.flush()
 
 
 def say_once(text: str) -> None:
-    if ledger.is_first(text):
+    if said.is_first(text):
         say(headline(text))
 
 
@@ -106,5 +109,5 @@ def record(report: Report) -> None:
 
 
 def cannot_write(path: str, error: OSError) -> None:
-    if settings.origin in (0, os.getpid()):  # a worker's parent has tried it first
+    if settings.root_pid in (0, os.getpid()):  # a worker's parent has tried it first
         say_once(f"cannot write the report to {escape(path)}: {error.strerror}")

@@ -167,8 +167,6 @@ class Comparison:
                 return None
             own_parts = FORMS[form].parts(own)
         except Exception:
-            if __import__("os").environ.get("DBG"):
-                __import__("traceback").print_exc()  # DEBUG
             return None
         if form == table.PARTIAL:
             own_parts = {key: each for key, each in own_parts.items() if key in parts}

@@ -14,9 +14,9 @@ from spawnsafe.program.ownership import (
     class_attribute,
     class_module,
     class_name,
-    definer,
+    defining_class,
     is_compiled,
-    lineage,
+    mro,
     own_attributes,
 )
 from spawnsafe.state.forms import CONTENT, Form, Object, layout
@@ -36,7 +36,7 @@ def is_a(obj: object, module: str, name: str) -> bool:
 
 def library_hook(cls: type, name: str) -> Any:
     """The method as it would be without the program's own overrides."""
-    return next((vars(b)[name] for b in lineage(cls) if name in vars(b) and not is_program_class(b)), None)
+    return next((vars(b)[name] for b in mro(cls) if name in vars(b) and not is_program_class(b)), None)
 
 
 class Recipe(Form):
@@ -46,20 +46,21 @@ class Recipe(Form):
         """One that is known by its identity is given its state again, as its library may hold it too."""
         cls = type(obj)
         is_value = class_attribute(cls, "__hash__") not in (None, object.__hash__) and "__eq__" in vars(
-            definer(cls, "__hash__")
-        )  # type: ignore[arg-type]
-        return bool(own_attributes(obj)) and not is_value and not any(map(is_compiled, lineage(cls)))
+            defining_class(cls, "__hash__")
+        )
+        return bool(own_attributes(obj)) and not is_value and not any(map(is_compiled, mro(cls)))
 
     def parts(self, obj: Any) -> Parts:
-        function, args, state, items, pairs, setter = (*self.reduce(obj), None, None, None, None)[:6]
-        parts = {"<call>": function, **{f"<{at}>": each for at, each in enumerate(args)}}
-        rest = {
+        function, args, *rest = self.reduce(obj)
+        state, items, pairs, setter = (*rest, None, None, None, None)[:4]
+        parts: Parts = {"<call>": function, **{f"<{at}>": each for at, each in enumerate(args)}}
+        later = {
             "state": state,
             "items": items and list(items),
             "pairs": pairs and list(pairs),
             "setter": setter,
         }
-        parts |= {(name,): each for name, each in rest.items() if each is not None}
+        parts |= {(name,): each for name, each in later.items() if each is not None}
         return parts | (own_attributes(obj) if is_program_class(type(obj)) else {})
 
     def reduce(self, obj: Any) -> tuple:
@@ -106,19 +107,19 @@ class Recipe(Form):
 
 def _ask_library(obj: Any) -> tuple:
     """The reduce value that spawnsafe's kinds or the object's library give. It raises if there is none."""
-    from spawnsafe.kinds.judge import kind_of_global
+    from spawnsafe.kinds.classify import kind_of_global
 
     cls = type(obj)
-    kind, trip = kind_of_global(obj)
+    kind, context = kind_of_global(obj)
     if kind and kind.name != "exception":
-        return kind.carry(obj, trip)  # type: ignore[misc]
+        return kind.carry(obj, context)  # type: ignore[misc]
     if issubclass(cls, BaseException):
-        builtin = next(base for base in lineage(cls) if class_module(base) == "builtins")
+        builtin = next(base for base in mro(cls) if class_module(base) == "builtins")
         return _exception, (builtin, cls, builtin.__reduce__(obj)[1]), vars(obj), None, None, _set_attributes  # type: ignore[call-arg]
     if (reducer := copyreg.dispatch_table.get(cls)) and not is_program_module(reducer.__module__):
         return reducer(obj)  # type: ignore[return-value]
     reduce = library_hook(cls, "__reduce_ex__")
-    if any(name in vars(base) for base in filter(is_program_class, lineage(cls)) for name in HOOKS[:-1]):
+    if any(name in vars(base) for base in filter(is_program_class, mro(cls)) for name in HOOKS[:-1]):
         if reduce is object.__reduce_ex__ or library_hook(cls, "__reduce__") is not object.__reduce__:
             if library_hook(cls, "__reduce__") is object.__reduce__:
                 raise TypeError("only the program's own hook can take it apart")
@@ -258,7 +259,7 @@ class Immovable(Form):
             if is_a(obj, "_io", "_IOBase") and type(name := obj.name) is str:
                 return name, obj.seekable() and not obj.writable() and getattr(obj, "buffer", obj).tell()
             if type(obj) is GeneratorType:
-                frame = obj.gi_frame
+                frame: Any = obj.gi_frame
                 return frame.f_lasti, [each for each in frame.f_locals.values() if type(each) in ATOMS]
             if hasattr(type(obj), "hexdigest"):
                 return obj.hexdigest()

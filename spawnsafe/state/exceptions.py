@@ -10,7 +10,7 @@ from spawnsafe.program.actions import CALL, CHANGE, LOAD, STORE, TEST, Action, a
 from spawnsafe.program.bytecode import usage_of
 from spawnsafe.program.modules import is_program_class
 from spawnsafe.program.namespaces import functions_behind
-from spawnsafe.program.ownership import lineage
+from spawnsafe.program.ownership import mro
 from spawnsafe.program.reach import CONSTRUCTORS, Reach
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, Comparison
@@ -91,7 +91,7 @@ class WorkersCode:
     def library_writes(self, path: Path) -> bool:
         """Whether a method that the code calls on a library's object, such as `register`, writes this part."""
         for at, (node, _) in enumerate(path[1:], 1):
-            bases = [b for b in lineage(type(self.comparison.objects[node])) if not is_program_class(b)]
+            bases = [b for b in mro(type(self.comparison.objects[node])) if not is_program_class(b)]
             methods = {name: each for base in reversed(bases) for name, each in vars(base).items()}
             called, actions = list(self.reach.names.intersection(methods) - CONSTRUCTORS), []
             for name in called:

@@ -16,7 +16,7 @@ from spawnsafe.state.comparison import MISSING, ORDER
 from spawnsafe.state.exceptions import Writes, name_of
 from spawnsafe.state.forms import CONTENT, is_fixed
 from spawnsafe.state.table import node_of
-from spawnsafe.system import ledger
+from spawnsafe.system import said
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -47,9 +47,7 @@ def warn_of_differences(paths: Iterable[Path], code: WorkersCode, *, fix: bool) 
             if label not in found and _is_programs_doing(path, shown, code, fix):
                 found[label] = path, shown
     news = [
-        _finding(label, *both, code, fix)
-        for label, both in found.items()
-        if ledger.is_first(f"global {label}")
+        _finding(label, *both, code, fix) for label, both in found.items() if said.is_first(f"global {label}")
     ]
     _warn(news, repaired=fix)
 

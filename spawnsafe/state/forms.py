@@ -16,10 +16,11 @@ from itertools import chain, islice, repeat
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 
 from spawnsafe.program import namespaces
-from spawnsafe.program.ownership import ATOMS, class_module, class_name, lineage, module_vars, own_attributes
+from spawnsafe.program.ownership import ATOMS, class_module, class_name, module_vars, mro, own_attributes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     Parts = dict[Any, Any]
@@ -40,10 +41,9 @@ def is_fixed(key: object) -> bool:
     return type(key) is str and key[:1] == "<"
 
 
-@lru_cache(maxsize=1 << 12)
-def layout(cls: type) -> tuple[str, Any, dict[str, Any], list[str]]:
+def _layout(cls: type) -> tuple[str, Any, dict[str, Any], list[str]]:
     """Its name in any process, its built-in base, its slots, and the attributes that never travel."""
-    members = {name: each for base in reversed(lineage(cls)) for name, each in vars(base).items()}
+    members = {name: each for base in reversed(mro(cls)) for name, each in vars(base).items()}
     slots = {
         name: each
         for name, each in members.items()
@@ -55,6 +55,9 @@ def layout(cls: type) -> tuple[str, Any, dict[str, Any], list[str]]:
         slots,
         [name for name, each in members.items() if class_name(type(each)) == "per_process"],
     )
+
+
+layout: Callable[[type], tuple[str, Any, dict[str, Any], list[str]]] = lru_cache(maxsize=1 << 12)(_layout)
 
 
 class Form:
@@ -154,7 +157,7 @@ class Object(Form):
 
     def make(self, head: Any, fixed: Parts) -> Any:
         cls = fixed["<class>"]
-        builtin = next(each for each in lineage(cls) if type(vars(each).get("__new__")) is type(len))
+        builtin = next(each for each in mro(cls) if type(vars(each).get("__new__")) is type(len))
         obj = builtin.__new__(cls, *[fixed["<value>"]] if "<value>" in fixed else [])
         if issubclass(cls, deque):
             deque.__init__(obj, (), head)

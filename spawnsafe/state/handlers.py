@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from multiprocessing import util
 
 from spawnsafe.program.modules import is_program_module
+from spawnsafe.system import cpython
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -81,8 +82,8 @@ class Handlers:
 
 
 def _unless_run(obj: object, function: Callable[[object], object]) -> None:
-    """multiprocessing itself runs these in a fork server's workers, and before Python 3.10.7 in all."""
-    registry = util._afterfork_registry  # type: ignore[attr-defined]
+    """Runs a hook, and keeps multiprocessing from running it again, as it does in a fork server's workers."""
+    registry = vars(util)["_afterfork_registry"] if cpython.supports(cpython.FORK_HOOKS) else {}
     for key in [key for key in list(registry) if key[1:] == (id(obj), function)]:
         del registry[key]
     function(obj)

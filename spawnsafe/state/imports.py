@@ -10,7 +10,7 @@ from functools import partial
 
 from spawnsafe.program import namespaces, tokens
 from spawnsafe.state.top_level import COMPILED_WRITERS, TopLevel, announce_writes
-from spawnsafe.system import audit
+from spawnsafe.system import audit, settings
 from spawnsafe.system.loaders import find_with
 
 TYPE_CHECKING = False
@@ -33,6 +33,7 @@ class Imports:
         self.fix = fix
         self._top_level = TopLevel(fix=fix)
         self._handlers: Any = None
+        self.arrived: dict[int, object] = {}  # the globals that are in the payload too, by their rows
         self._depth = 0
         self._script: ModuleType | None = None
         self._seen: set[object] = set()
@@ -96,6 +97,13 @@ class Imports:
             nearer.update(each.table.modules)
             self.inheritances.append(each)
         self._update()
+        events: dict[str, Any] = {"pickle.find_class": self._on_name, "function.__new__": self._on_code}
+        audit.listen({**events, tokens.FOUND: self._on_code})
+
+    def receive_payload(self, process: object) -> None:
+        for each in self.inheritances:
+            each.receive_payload(process, self.arrived)
+            self.arrived = {}
 
     def _update(self, finished: str = "") -> None:
         for each in self.inheritances:
@@ -107,14 +115,6 @@ class Imports:
         for name in expected:
             self._seen.discard(name)
             self._on_name(*name)
-
-    def listen(self) -> None:
-        events = {
-            "pickle.find_class": self._on_name,
-            "function.__new__": self._on_code,
-            tokens.FOUND: self._on_code,
-        }
-        audit.listen(events)  # type: ignore[arg-type]
 
     def _on_name(self, module: str, name: str) -> None:
         if (module, name) in self._seen:
@@ -136,13 +136,17 @@ class Imports:
         if target is not None:
             return None  # a reload, which a forked worker would run too
         if name in COMPILED_WRITERS:
-            return find_with(self, name, path, lambda module, execute: (execute(), announce_writes(module)))
+            return find_with(self, name, path, self._exec_writer)
         if self.inheritances:
             if not any(name in each.table.modules and each.is_awaited(name) for each in self.inheritances):
                 return None
         elif not self.fix or name.partition(".")[0] in _NOT_THE_PROGRAMS:
             return None
         return find_with(self, name, path, self._exec_module, self._is_programs)
+
+    def _exec_writer(self, module: ModuleType, execute: Callable[[], None]) -> None:
+        execute()
+        announce_writes(module)
 
     def _is_programs(self, spec: Any) -> bool:
         from spawnsafe.program.modules import is_program_file
@@ -159,3 +163,23 @@ class Imports:
             run: Any = partial(self._run, execute, vars(module)) if self.fix else lambda retry: execute()
             self.inheritances[0].while_importing(run)
             self._update(name)
+
+
+_current: Imports | None = None
+
+
+def of_this_process() -> Imports:
+    global _current
+    if _current is None or _current.fix != settings.fix:
+        _current = Imports(fix=settings.fix)
+    return _current
+
+
+def note_arrived(objects: dict[int, object]) -> None:
+    of_this_process().arrived.update(objects)
+
+
+def unmerged_files() -> list[AnonymousFile]:
+    """The snapshots that this worker's own workers need, for the modules that it has not imported."""
+    inheritances = _current.inheritances if _current and _current.fix and settings.fix else []
+    return [each.table.file for each in inheritances if each.awaits_imports]

@@ -8,7 +8,7 @@ import sys
 
 from spawnsafe.program import reimport
 from spawnsafe.program.ownership import is_users_file, main_stack
-from spawnsafe.program.syntax import bound_names, encloses, tree_of, walk_scope, words
+from spawnsafe.program.syntax import bound_names, encloses, identifiers, tree_of, walk_scope
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,14 +35,14 @@ def _telling_names(tree: ast.Module) -> set[str]:
     names = set(TELLING)
     for _ in range(2):
         for node in ast.walk(tree):
-            if isinstance(node, (ast.Assign, ast.AnnAssign)) and words(node) & names:
+            if isinstance(node, (ast.Assign, ast.AnnAssign)) and identifiers(node) & names:
                 names.update(name for part in ast.walk(node) for name in bound_names(part))
     return names
 
 
 def _could_be_guard(test: ast.expr, telling: set[str]) -> bool:
     calls = (node.func for node in ast.walk(test) if isinstance(node, ast.Call))
-    return bool(words(test) & telling) or any(
+    return bool(identifiers(test) & telling) or any(
         not hasattr(builtins, getattr(call, "id", "?")) for call in calls
     )
 
@@ -55,7 +55,7 @@ def _is_conditional(frame: FrameType) -> bool:
         if (
             isinstance(node, ast.Try)
             and encloses(node, line)
-            and any("RuntimeError" in words(each) for each in node.handlers)
+            and any("RuntimeError" in identifiers(each) for each in node.handlers)
         ):
             return True
         if (

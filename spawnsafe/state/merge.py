@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import abc
 import importlib
 import sys
 from collections import defaultdict
 from types import CodeType, FunctionType, ModuleType
 
+from spawnsafe.kinds.placeholder import Placeholder
 from spawnsafe.program import namespaces, tokens
 from spawnsafe.program.classes import empty_class
 from spawnsafe.program.ownership import class_attribute, module_vars, own_attributes
-from spawnsafe.repair.finalizers import mute
-from spawnsafe.repair.placeholder import Placeholder
+from spawnsafe.repair.finalizers import skip_del
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, Comparison
 from spawnsafe.state.forms import CONTENT, is_fixed
@@ -69,7 +70,7 @@ class Merge:
 
     def needs(self, slot: Slot) -> tuple[set[str], bool]:
         """The modules that a slot's value needs and the worker lacks, and whether it needs a handle."""
-        modules, has_handle = set(), False
+        modules, has_handle = set[str](), False
         pending, seen = [self.rows[slot[0]][3].get(slot[1])], set()
         if self._is_lazy(slot):
             return modules, False
@@ -85,7 +86,7 @@ class Merge:
                 if form == NAMESPACE and head[0] in self.table.modules and head[0] not in sys.modules:
                     modules.add(head[0])
                     continue
-                note = self.table.notes.get(node)
+                note: Any = self.table.notes.get(node)
                 pending += [
                     *parts.values(),
                     *(note[2] if form == NAMESPACE else ()),
@@ -93,7 +94,7 @@ class Merge:
         return {name for name in modules if name not in sys.modules}, has_handle
 
     def _is_lazy(self, slot: Slot) -> bool:
-        reference = self.rows[slot[0]][3].get(slot[1])
+        reference: Any = self.rows[slot[0]][3].get(slot[1])
         is_module = type(reference) is tuple and len(reference) == 3 and not reference[1]
         row = self.rows.get(self.table.modules.get(reference[0], 0)) if is_module else None
         return is_module and reference[0] not in sys.modules and (row is None or row[2])
@@ -186,8 +187,6 @@ class Merge:
             self._fill(node, obj, parts, old)
             return obj
         except Exception as error:
-            if __import__("os").environ.get("DBG"):
-                print("BUILD", name, repr(error), file=sys.stderr)  # DEBUG
             self.incomplete.add(node)
             self._register(node, self.placeholder(self._slot, name, str(error).partition("\n")[0]))
             return self.objects[node]
@@ -206,11 +205,11 @@ class Merge:
 
     def _register(self, node: int, obj: object) -> None:
         if node in self.objects:
-            mute([self.objects[node]])
+            skip_del([self.objects[node]])
         self.objects[node] = obj
         self.comparison.stale.discard(node)
         self._entered.pop(node, None)
-        mute([obj])
+        skip_del([obj])
 
     def _fill(self, node: int, obj: Any, parts: Parts, old: Parts | None) -> None:
         form, _, _, references = self.rows[node]
@@ -270,8 +269,8 @@ class Merge:
             else:
                 value = yield references[name]
             self.put(node, {name: value})
-        if hasattr(classes[0], "_abc_caches_clear"):
-            sys.modules["_abc"]._abc_init(cls)
+        if issubclass(classes[0], abc.ABCMeta):
+            abc.update_abstractmethods(cls)
         return cls
 
     def adopt(self, arrived: dict[int, Any]) -> None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import sys
 import threading
-import weakref
-from types import CodeType, FunctionType, MemberDescriptorType
+from types import CodeType, FunctionType
 
 from spawnsafe.program import reimport, tokens
+from spawnsafe.program.classes import own_slots
 from spawnsafe.program.modules import is_program_class, program_modules
 from spawnsafe.program.namespaces import canonical, find
 from spawnsafe.program.ownership import (
@@ -19,7 +19,7 @@ from spawnsafe.program.ownership import (
     is_installed_module,
 )
 from spawnsafe.program.reach import Reach, code_in
-from spawnsafe.state import forms, table
+from spawnsafe.state import forms, snapshots, table
 from spawnsafe.state.forms import layout
 from spawnsafe.state.table import FORMS, NAMESPACE, node_of
 from spawnsafe.state.walker import SMALL, Costly, Walker, open_descriptors
@@ -38,9 +38,6 @@ _MOST_COMPARED = 20 * SMALL  # of one value, in explain mode
 _MOST_COPIED_AHEAD = 1 << 26  # bytes of one buffer that a later task might want
 
 _BRIEF = (bool, float, type(None))
-
-_withholding: weakref.WeakSet[Snapshot] = weakref.WeakSet()
-_always_sent: dict[str, set[str]] = {}  # the names that every snapshot so far has had
 
 
 class Snapshot:
@@ -74,9 +71,7 @@ class Snapshot:
                 record["descriptors"] = open_descriptors()
                 self._find_shared(walk.walker, nodes, in_payload)
                 for name, node in walk.modules.items():
-                    _always_sent.setdefault(name, set(self._rows[node][3])).intersection_update(
-                        self._rows[node][3]
-                    )
+                    snapshots.note_sent(name, self._rows[node][3])
             self._freeze_the_rest()
         finally:
             table.publish(self.file, record)
@@ -123,7 +118,7 @@ class Snapshot:
             else:
                 self._checksums[node] = _checksum(data)
         if self._withheld:
-            _withholding.add(self)
+            snapshots.withholding.add(self)
 
     def serve(self, code: list[Any]) -> None:
         """Adds the large values that this code names, before it is sent."""
@@ -155,20 +150,6 @@ def _checksum(data: Any) -> int:
     import zlib
 
     return zlib.crc32(data)
-
-
-def serve(code: list[Any]) -> None:
-    for snapshot in list(_withholding):
-        snapshot.serve(code)
-
-
-def is_withholding() -> bool:
-    return bool(_withholding)
-
-
-def is_inherited(module: str, name: str) -> bool:
-    """Whether every worker that has been started so far was given this global."""
-    return name in _always_sent.get(module, ())
 
 
 def _is_named(reach: Reach, owner: Any, name: str, code: list[object]) -> bool:
@@ -259,14 +240,12 @@ class _Walk:
                 if self._fix
                 else []
             )
-            slots = [key for key, value in vars(cls).items() if type(value) is MemberDescriptorType]
-            special = [key for key in ("__dict__", "__weakref__") if key in vars(cls)]
             token = None if is_imported or not self._fix else tokens.token_of(cls)
             self.notes[id(cls)] = (
                 token,
                 machinery,
                 origin,
-                slots + special if "__slots__" in vars(cls) else None,
+                own_slots(cls),
             )
 
     def _all_but_running_code(self) -> Reach:

@@ -9,7 +9,7 @@ import sys
 from collections import defaultdict
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
 
-from spawnsafe.kinds.judge import is_shared, kind_of_global
+from spawnsafe.kinds.classify import is_shared, kind_of_global
 from spawnsafe.kinds.table import kinds_of
 from spawnsafe.program import namespaces
 from spawnsafe.program.modules import is_program_class, is_program_module, library_name
@@ -20,8 +20,8 @@ from spawnsafe.program.ownership import (
     is_compiled,
     is_heap_type,
     is_installed_module,
-    lineage,
     module_vars,
+    mro,
     own_attributes,
 )
 from spawnsafe.report.outcomes import REFUSED
@@ -51,10 +51,9 @@ class Costly(Exception):
     """The value is large, or holds something that is opened only if code names it."""
 
 
-@functools.lru_cache(maxsize=1 << 12)
 def _is_plain(cls: type) -> bool:
     """Whether all of an instance is in its attributes and items, and no library says how to copy it."""
-    bases = [base for base in lineage(cls)[:-1] if base not in _PLAIN_BASES]
+    bases = [base for base in mro(cls)[:-1] if base not in _PLAIN_BASES]
     if any(map(is_compiled, bases)):
         return False
     hooked = (base for base in bases if not vars(base).keys().isdisjoint(compiled.HOOKS))
@@ -73,6 +72,7 @@ class Walker:
         self.set_aside: set[int] = set()  # the rows of values that are not sent at the start
         self.met_set_aside = False  # whether the latest value holds one of them
         self._fix, self._has_met_immovable = fix, False
+        self._plain_classes: set[type] = set()
         self._references: dict[int, Any] = {}
         self._immovable: set[int] = set()  # with all that holds one
 
@@ -87,6 +87,13 @@ class Walker:
         except Costly:
             self.discard()
             raise
+        except Exception:  # such as a class that cannot be hashed
+            self.discard()
+            self.objects[id(value)], self.rows[id(value)] = (
+                value,
+                (table.UNUSABLE, "builtins.value", None, {}),
+            )
+            return (id(value),)
         if self._has_met_immovable:
             self._close_libraries_objects()
         return reference
@@ -152,6 +159,8 @@ class Walker:
             )
         if cls is FunctionType and is_program_module(obj.__globals__.get("__name__")):
             return self.plain_function(obj)
+        module: Any
+        name: Any
         if issubclass(cls, type):
             module, name = class_module(obj), class_name(obj)
         else:
@@ -182,8 +191,6 @@ class Walker:
         except Costly:
             raise
         except Exception:
-            if os.environ.get("DBG"):
-                __import__("traceback").print_exc()  # DEBUG
             form, parts = table.IMMOVABLE, {}
             head = FORMS[form].head(obj)
         self._has_met_immovable |= form >= table.CHANNEL
@@ -215,11 +222,16 @@ class Walker:
         return table.OBJECT
 
     def _special_form(self, obj: Any, cls: type) -> int | None:
+        if cls in self._plain_classes:
+            return None
         if layout(cls)[0] == "_contextvars.ContextVar":
             return table.CONTEXT
         if compiled.RandomGenerator.suits(obj):
             return table.RANDOM
         is_simple = not kinds_of(cls) and not is_installed_module(class_module(cls))
+        if is_simple and is_program_class(cls) and _is_plain(cls) and not is_shared(obj):
+            self._plain_classes.add(cls)
+            return None
         is_lock = cls in (_thread.LockType, _thread.RLock)
         if not (is_simple and _is_plain(cls)) and not is_lock and not self._opened:
             is_value = class_module(cls).partition(".")[0] in _VALUE_MODULES or is_program_class(cls)
@@ -255,9 +267,9 @@ class Walker:
                 table.UNSEEN
                 if not self._fix
                 else table.DATABASE
-                if FORMS[table.DATABASE].suits(obj)
+                if compiled.MemoryDatabase.suits(obj)
                 else None
-            )  # type: ignore[attr-defined]
+            )
         # It wraps one of the program's functions, and what else it holds is its library's business.
         if "__wrapped__" in own_attributes(obj) and is_installed_module(class_module(type(obj))):
             return table.PARTIAL

@@ -56,7 +56,7 @@ class Inheritance:
         self._named: set[tuple[str, str]] = set()
         self._reaches: dict[bool, Reach] = {}
         self._has_payload = False
-        self._lock = RLock()
+        self._lock: Any = RLock()
         deadline = time.monotonic() + _PATIENCE
         while not self.table.refresh() and time.monotonic() < deadline:
             time.sleep(0.0005)
@@ -110,21 +110,6 @@ class Inheritance:
 
     def _settle(self, slots: list[Slot]) -> None:
         for slot in slots:
-            if __import__("os").environ.get("DBG"):
-                print(
-                    "DIFF",
-                    slot[1],
-                    [
-                        (
-                            [k for _, k in p],
-                            self.table.rows.get(node_of(self.table.rows[p[-1][0]][3].get(p[-1][1])), "  ")[
-                                :2
-                            ],
-                        )
-                        for p in self.comparison.differences(slot)
-                    ][:6],
-                    file=sys.stderr,
-                )  # DEBUG
             own = self.comparison.own_parts[slot[0]].get(slot[1], MISSING)
             if own is not MISSING and not self.inherit:
                 continue
@@ -254,7 +239,7 @@ class Inheritance:
 
     def meet_name(self, module: str, qualified: str) -> None:
         """An unpickler is about to look up this name."""
-        if canonical(module) in self.table.modules and not self._lock._is_owned():  # type: ignore[attr-defined]
+        if canonical(module) in self.table.modules and not self._lock._is_owned():
             self._named.add((canonical(module), qualified.partition(".")[0]))
             with self._lock:
                 self._fetch()
@@ -268,7 +253,7 @@ class Inheritance:
             id(code) not in self._arrived
             and len(self._arrived) < _MOST_DEFINITIONS
             and not self._lock._is_owned()
-        ):  # type: ignore[attr-defined]
+        ):
             with self._lock:
                 if type(code) is not CodeType or code not in self._bytecode:
                     self._bytecode.update([code] if type(code) is CodeType else [])
@@ -312,7 +297,7 @@ class Inheritance:
             tried.update(due)
             self.table.refresh()
             for slot in due:
-                while slot in self._waiting and (modules := self.merge.needs(slot)[0] - tried):  # type: ignore[operator]
+                while slot in self._waiting and (modules := self.merge.needs(slot)[0] - tried):
                     tried.update(modules)  # type: ignore[arg-type]
                     for module in sorted(modules):
                         self._import(module)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from _thread import allocate_lock
 
-from spawnsafe.system.internals import Descriptor
+from spawnsafe.system.handover import Descriptor
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

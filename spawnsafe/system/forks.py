@@ -16,7 +16,7 @@ from spawnsafe.system.weakly import at_fork
 
 _PACKAGES = ("spawnsafe", "cloudpickle", "dill", "psutil")
 
-speaking = RLock()  # held around each use of `warnings` or standard error, which a fork waits out
+output_lock = RLock()  # held around each use of `warnings` or standard error, which a fork waits out
 
 
 def watch() -> None:
@@ -24,17 +24,17 @@ def watch() -> None:
 
 
 def _before() -> None:
-    speaking.acquire(timeout=1)  # the speaker may itself be waiting for this thread
+    output_lock.acquire(timeout=1)  # the speaker may itself be waiting for this thread
 
 
 def _in_parent() -> None:
     with suppress(RuntimeError):
-        speaking.release()
+        output_lock.release()
 
 
 def _in_child() -> None:
-    global speaking
-    speaking = RLock()
+    global output_lock
+    output_lock = RLock()
     if settings.installed or settings.has_decorated:
         _forget_orphaned_imports()
 

@@ -9,19 +9,12 @@ inherit = True
 packages: tuple[str, ...] = ()  # installed ones that count as the program's
 report_file: str | None = None
 note_threads = False
-origin = 0  # the pid of the process that installed spawnsafe
-demanded: tuple[str, ...] = ()  # the switches on the command line
+root_pid = 0  # of the process that installed spawnsafe
+cli_flags: tuple[str, ...] = ()  # the switches on the command line
+skips_script = False  # in fix mode, once the script is seen to start workers from its unguarded top level
 
 _INHERITED = (
-    "installed",
-    "fix",
-    "fast",
-    "inherit",
-    "packages",
-    "report_file",
-    "note_threads",
-    "origin",
-    "demanded",
+    "installed fix fast inherit packages report_file note_threads root_pid cli_flags skips_script".split()
 )
 
 # Not part of the mode: these record what has happened in this process.

@@ -1,0 +1,40 @@
+"""Where fast mode plugs into a worker's start. The rest of it loads when the mode is first used."""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+
+from spawnsafe.system import cpython, settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from multiprocessing.process import BaseProcess
+    from typing import Any
+
+    from spawnsafe.fast.payload_writer import PayloadWriter
+    from spawnsafe.hooks.patching import Patches
+
+
+def payload_writer(process: BaseProcess) -> PayloadWriter | None:
+    if not settings.fast:
+        return None
+    from spawnsafe.fast.payload_writer import PayloadWriter
+
+    return PayloadWriter(process)
+
+
+def patch_popen(context: Any, patches: Patches) -> None:
+    """Lets a template start the workers of both methods, on Linux."""
+    for name, method in (("SpawnProcess", "spawn"), ("ForkServerProcess", "forkserver")):
+        if sys.platform == "linux" and hasattr(cls := getattr(context, name, None), "_Popen"):
+            patches.set(cls, "_Popen", staticmethod(partial(_popen, cls._Popen, method)))  # type: ignore[union-attr]
+
+
+def _popen(original: Callable[[BaseProcess], Any], method: str, process: BaseProcess) -> Any:
+    if not (settings.fast and cpython.supports(cpython.TEMPLATE)):
+        return original(process)
+    from spawnsafe.fast.template_choice import popen
+
+    return popen(process, method, original)

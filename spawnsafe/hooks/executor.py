@@ -1,0 +1,90 @@
+"""ProcessPoolExecutor notices dead workers by itself, but one message that will not load breaks it."""
+
+from __future__ import annotations
+
+import functools
+import weakref
+
+from spawnsafe.hooks import pickler
+from spawnsafe.hooks.patching import Patches
+from spawnsafe.send import roots
+from spawnsafe.send.decode import recoveries
+from spawnsafe.send.encode import encode
+from spawnsafe.system import cpython
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spawnsafe.send.load_errors import LoadFailure
+
+
+# For each task in a feeder's buffer: its queue's attributes, and the line that submitted it.
+_on_the_way: weakref.WeakKeyDictionary[Any, tuple[dict, Any]] = weakref.WeakKeyDictionary()
+
+
+class _LockUntilClosed:
+    """The executor's lock, for a feeder that reports a failure.
+
+    Python 3.12 and 3.13.0 close the queue and wait for the feeder while they hold that lock.
+    """
+
+    def __init__(self, attributes: dict) -> None:
+        self._lock, self._attributes, self._held = attributes["shutdown_lock"], attributes, False
+
+    def __enter__(self) -> None:
+        while not (self._held or self._attributes["_closed"]):
+            self._held = self._lock.acquire(timeout=0.05)
+
+    def __exit__(self, *error: object) -> None:
+        self._attributes["shutdown_lock"] = self._lock
+        if self._held:
+            self._lock.release()
+
+
+def _encode(item: Any) -> bytes:
+    attributes, site = _on_the_way.pop(item, ({}, None))
+    describe = functools.partial(roots.of_executor_task, site=site)
+    try:
+        return encode(item, describe)
+    except Exception:
+        if "shutdown_lock" in attributes:
+            attributes["shutdown_lock"] = _LockUntilClosed(attributes)
+        raise
+
+
+def patch(process: Any, patches: Patches) -> None:
+    if not cpython.supports(cpython.EXECUTOR):
+        return
+    make_work_item, call_item, result_item = (
+        process._WorkItem.__init__,
+        process._CallItem,
+        process._ResultItem,
+    )
+
+    def note_site(self: Any, *args: Any, **kwargs: Any) -> None:
+        make_work_item(self, *args, **kwargs)
+        self._spawnsafe_site = roots.caller()
+
+    def put(self: Any, item: Any, block: bool = True, timeout: float | None = None) -> None:
+        if type(item) is call_item:
+            work = self.pending_work_items.get(item.work_id)
+            _on_the_way[item] = vars(self), getattr(work, "_spawnsafe_site", None)
+        super(process._SafeQueue, self).put(item, block, timeout)
+
+    def fail_task(failure: LoadFailure, data: bytes) -> Any:
+        from spawnsafe.send.load_errors import throw
+
+        return call_item(failure.root.work_id, throw, (failure.as_remote_error(),), {})
+
+    def fail_result(failure: LoadFailure, data: bytes) -> Any:
+        item = result_item(failure.root.work_id, exception=failure.annotate())
+        if "exit_pid" in vars(failure.root):
+            item.exit_pid = failure.root.exit_pid
+        return item
+
+    pickler.encoders[call_item] = _encode
+    recoveries[call_item] = fail_task
+    recoveries[result_item] = fail_result
+    patches.set(process._WorkItem, "__init__", note_site)
+    patches.set(process._SafeQueue, "put", put)

@@ -1,0 +1,73 @@
+"""Puts a `Supervisor` in charge of each process pool that is made."""
+
+from __future__ import annotations
+
+import functools
+from contextlib import suppress
+
+from spawnsafe.hooks import pickler
+from spawnsafe.hooks.patching import Patches
+from spawnsafe.system import cpython, settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+SUPERVISOR = "_spawnsafe_supervisor"  # on the pool's task queue, which all its threads are given
+
+
+def _is_standard(pool: Any) -> bool:
+    """Thread pools, and subclasses with queues or serializers of their own, are left alone."""
+    writer = getattr(pool._inqueue, "_writer", None)
+    return (
+        type(pool._inqueue).__module__ == "multiprocessing.queues"
+        and pool._quick_put == getattr(writer, "send", None)
+        and pickler.is_ours()
+    )
+
+
+def patch(module: Any, patches: Patches) -> None:
+    if not cpython.supports(cpython.POOL):
+        return
+    cls = module.Pool
+    populate, maintain, drain = cls._repopulate_pool, cls._maintain_pool, cls._help_stuff_finish
+
+    @functools.wraps(populate)
+    def supervise(pool: Any) -> Any:
+        if settings.installed and not hasattr(pool, "_worker_handler") and _is_standard(pool):
+            from spawnsafe.hooks.pool.supervisor import Supervisor
+
+            with suppress(OSError):  # out of descriptors, of which the pool itself is about to complain
+                setattr(pool._inqueue, SUPERVISOR, Supervisor(pool))
+        return populate(pool)
+
+    def maintain_pool(context: Any, factory: Any, size: int, workers: list, inqueue: Any, *rest: Any) -> None:
+        if (supervisor := getattr(inqueue, SUPERVISOR, None)) is None:
+            maintain(context, factory, size, workers, inqueue, *rest)
+        else:
+            supervisor.maintain(
+                lambda size: cls._repopulate_pool_static(context, factory, size, workers, inqueue, *rest)
+            )
+
+    def drain_tasks(inqueue: Any, task_handler: Any, size: int) -> None:
+        if (supervisor := getattr(inqueue, SUPERVISOR, None)) is None:
+            drain(inqueue, task_handler, size)
+        else:
+            supervisor.terminate()
+
+    def noting_site(initialize: Any) -> Any:
+        @functools.wraps(initialize)
+        def note_site(job: Any, pool: Any, *args: Any, **kwargs: Any) -> None:
+            if hasattr(getattr(pool, "_inqueue", None), SUPERVISOR):
+                from spawnsafe.send.roots import caller
+
+                job._spawnsafe_site = caller()
+            initialize(job, pool, *args, **kwargs)
+
+        return note_site
+
+    patches.set(cls, "_repopulate_pool", supervise)
+    patches.set(cls, "_maintain_pool", staticmethod(maintain_pool))
+    patches.set(cls, "_help_stuff_finish", staticmethod(drain_tasks))
+    for job_class in (module.ApplyResult, module.IMapIterator):
+        patches.set(job_class, "__init__", noting_site(job_class.__init__))

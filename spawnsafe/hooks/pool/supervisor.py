@@ -1,0 +1,172 @@
+"""Watches over one pool from the parent, so that no task is waited for in vain.
+
+A worker that dies in a task fails that task and is replaced. One that dies halfway through a
+message has left a queue unreadable, so the pool is stopped and every task fails.
+"""
+
+from __future__ import annotations
+
+import time
+from contextlib import suppress
+from functools import partial
+from multiprocessing import pool as pools
+
+from spawnsafe.hooks.pool import status as statuses
+from spawnsafe.hooks.pool.pipes import Pipes
+from spawnsafe.hooks.pool.status import FATAL, INDEX, JOB, RECEIVED, STATE, STATUS, STATUS_SIZE, WorkerStatus
+from spawnsafe.hooks.pool.worker import CHUNK_RUNNERS, NO_JOB, TAG, work
+from spawnsafe.send import roots
+from spawnsafe.send.decode import decode
+from spawnsafe.send.encode import encode
+from spawnsafe.system.anonymous import AnonymousFile
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from spawnsafe.send.load_errors import LoadFailure
+
+
+class Supervisor:
+    def __init__(self, pool: Any) -> None:
+        file = AnonymousFile(pool._processes * STATUS_SIZE)
+        memory = file.map()
+        self._free = [WorkerStatus(file, number, memory) for number in range(pool._processes)]
+        # Nothing here may refer to the pool, which terminates when it is collected.
+        self._workers, self._jobs, self._size = pool._pool, pool._cache, pool._processes
+        self._pipes, self._results = Pipes(pool), pool._outqueue
+        self._initializer = roots.function_name(pool._initializer) if pool._initializer else None
+        self._retries = pool._processes
+        # For each task that was sent: its function, and whether it is a chunk of a `map`.
+        self._pending: dict[tuple[int, int], tuple[Any, bool]] = {}
+        self._taken_by_exited = 0
+        self._failure: Exception | None = None  # once set, every task fails with it
+        self._unreported = False
+        pool._quick_put, pool._quick_get = self.put, self.get
+        pool.Process = partial(self._make_worker, pool.Process)
+
+    def _make_worker(self, factory: Any, *args: Any, **options: Any) -> Any:
+        if options.get("target") is not pools.worker:  # type: ignore[attr-defined]
+            return factory(*args, **options)
+        worker = factory(*args, **{**options, "target": work})
+        status = vars(worker)[STATUS] = self._free.pop()
+        status.reset()
+        return worker
+
+    def put(self, task: Any) -> None:
+        if task is None:
+            self._pipes.send(encode(None, None, TAG.pack(NO_JOB, 0)))
+            return
+        job, index, function, args, _ = task
+        data = b"" if self._failure else encode(task, self._roots, TAG.pack(job, index))
+        self._pending[job, index] = (args[0][0], True) if id(function) in CHUNK_RUNNERS else (function, False)
+        self._pipes.send(data)
+        if self._failure and self._pending.pop((job, index), None):  # unless it has been failed already
+            self._unreported = False
+            raise self._failure
+
+    def _roots(self, task: tuple) -> roots.PayloadRoots:
+        return roots.of_pool_task(task, getattr(self._jobs.get(task[0]), "_spawnsafe_site", None))
+
+    def get(self) -> Any:
+        while True:
+            result = decode(self._pipes.receive(), self._fail_result, self._result_roots)
+            if result is None:
+                return None
+            if self._pending.pop(result[:2], None):
+                if len(result) > 3:  # a failure of ours, for which `map` need not await its other chunks
+                    self._fail_map_now(result[0])
+                return result[:3]
+
+    def _result_roots(self, result: tuple) -> roots.PayloadRoots:
+        return roots.of_outcome(result[2], chunked=self._pending.get(result[:2], (None, False))[1])
+
+    def _fail_result(self, failure: LoadFailure, data: bytes) -> tuple:
+        return *TAG.unpack_from(data, -TAG.size), (False, failure.annotate()), True
+
+    def _fail_map_now(self, job: int) -> None:
+        if hasattr(self._jobs.get(job), "_number_left"):
+            self._jobs[job]._number_left = 1
+
+    def maintain(self, repopulate: Callable[[int], None]) -> None:
+        if self._pipes.is_shut:
+            time.sleep(0.02)  # the dead workers' sentinels no longer make the caller wait
+            return
+        dead = [worker for worker in self._workers if worker.exitcode is not None]
+        for worker in dead:
+            worker.join()
+            if status := vars(worker).pop(STATUS, None):
+                self._taken_by_exited += status.cells[RECEIVED]
+                self._examine(worker, status)
+                self._free.append(status)
+            if self._pipes.is_shut:
+                return  # they stay in the list, as `map` divides by its length
+        if dead:
+            self._replace(dead, repopulate)
+
+    def _replace(self, dead: list, repopulate: Callable[[int], None]) -> None:
+        self._workers[:] = [worker for worker in self._workers if worker not in dead]
+        try:
+            repopulate(self._size)
+        except Exception as error:
+            self._workers += dead
+            self._fail_everything(error)
+
+    def _examine(self, worker: Any, status: WorkerStatus) -> None:
+        state, key = status.cells[STATE], (status.cells[JOB], status.cells[INDEX])
+        if state == statuses.STARTING:
+            self._count_failed_start(worker, status)
+            return
+        self._retries = self._size
+        if state == statuses.IDLE:
+            if worker.exitcode != 0:
+                self._pipes.recover_lock(state)
+        elif state == statuses.RUNNING:
+            self._pipes.recover_lock(state)
+            error = _errors().died_in_task(worker, status.error_text(), self._pending.get(key, (None,))[0])
+            self._pipes.put_result(encode((*key, (False, error), True)))
+        elif state == statuses.LISTENING and self._pipes.sent == self._taken():
+            self._pipes.recover_lock(state)  # it was only waiting
+        else:
+            self._fail_everything(_errors().died_in_message(worker))
+
+    def _count_failed_start(self, worker: Any, status: WorkerStatus) -> None:
+        """Each worker gets a second try, as an initializer may have failed by chance."""
+        self._retries -= 1
+        if self._retries >= 0 and not status.cells[FATAL]:
+            return
+        self._size -= 1
+        if self._size == 0 or status.cells[FATAL]:
+            self._fail_everything(_errors().never_started(worker, status.error_text(), self._initializer))
+        elif any(other.cells[STATE] != statuses.STARTING for other in statuses.of(self._workers)):
+            _errors().pool_shrank()
+
+    def _taken(self) -> int:
+        return self._taken_by_exited + sum(status.cells[RECEIVED] for status in statuses.of(self._workers))
+
+    def _fail_everything(self, error: Exception) -> None:
+        self._results.put = self._pipes.wake_result_thread
+        self._pipes.shut()
+        self._unreported, self._failure = True, error
+        for job, index in list(self._pending):
+            if self._pending.pop((job, index), None):
+                self._unreported = False
+                with suppress(KeyError):
+                    self._jobs[job]._set(index, (False, error))
+
+    def terminate(self) -> None:
+        if self._unreported:  # it broke, and no task was there to tell of it
+            from spawnsafe.report.publish import say
+
+            say(str(self._failure))
+        self._results.put = self._pipes.wake_result_thread
+        self._pipes.stop_tasks()
+        if self._pipes.is_shut:
+            dict.clear(self._jobs)  # the pool insists on it once its result thread has ended
+
+
+def _errors() -> Any:
+    from spawnsafe.hooks.pool import errors  # a healthy pool never loads it
+
+    return errors

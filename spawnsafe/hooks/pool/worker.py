@@ -1,0 +1,121 @@
+"""Runs a pool's own worker loop between two queues that record its progress and answer for bad messages."""
+
+from __future__ import annotations
+
+import struct
+from multiprocessing import current_process, pool
+
+from spawnsafe.hooks.pool.status import (
+    ANSWERING,
+    IDLE,
+    INDEX,
+    JOB,
+    LISTENING,
+    RECEIVED,
+    RUNNING,
+    STATE,
+    STATUS,
+    TAKING,
+    WorkerStatus,
+)
+from spawnsafe.send.decode import decode
+from spawnsafe.send.encode import encode
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spawnsafe.send.load_errors import LoadFailure
+    from spawnsafe.send.roots import PayloadRoots
+
+# Follows the pickle of each task and result, so that even one which cannot be loaded has a name.
+TAG = struct.Struct("qq")
+NO_JOB = -1
+CHUNK_RUNNERS = (id(pool.mapstar), id(pool.starmapstar))  # type: ignore[attr-defined]
+
+
+class _Queues:
+    def __init__(self, inqueue: Any, outqueue: Any, status: WorkerStatus) -> None:
+        self._writer, self._reader = inqueue._writer, outqueue._reader  # the ends that the loop closes
+        self._receive, self._send = inqueue._reader._recv_bytes, outqueue._writer._send_bytes
+        self._read_lock, self._write_lock = inqueue._rlock, outqueue._wlock
+        self._cells = status.cells
+        self._chunked = False
+
+    def get(self) -> Any:
+        cells = self._cells
+        cells[STATE] = IDLE
+        self._read_lock.acquire()
+        try:
+            cells[STATE] = LISTENING
+            data = self._receive().getvalue()
+            cells[STATE] = TAKING
+            cells[JOB], cells[INDEX] = TAG.unpack_from(data, -TAG.size)
+            cells[RECEIVED] += 1
+        except BaseException:
+            cells[STATE] = IDLE
+            raise
+        finally:
+            self._read_lock.release()
+        cells[STATE] = IDLE if cells[JOB] == NO_JOB else RUNNING
+        task = decode(data, self._fail_task, _task_roots)
+        self._chunked = task is not None and id(task[2]) in CHUNK_RUNNERS
+        return task
+
+    def _fail_task(self, failure: LoadFailure, data: bytes) -> tuple:
+        from spawnsafe.send.load_errors import throw
+
+        return self._cells[JOB], self._cells[INDEX], throw, (failure.as_remote_error(),), {}
+
+    def put(self, result: tuple) -> None:
+        tag = TAG.pack(result[0], result[1])
+        try:
+            data = encode(result, self._result_roots, tag)
+        except Exception as error:
+            data = encode((*result[:2], (False, _encoding_error(error, result[2]))), None, tag)
+        lock, cells = self._write_lock, self._cells
+        if lock:  # Windows writes whole messages
+            lock.acquire()
+        try:
+            cells[STATE] = ANSWERING
+            self._send(data)
+        finally:
+            if lock:
+                lock.release()
+        cells[STATE] = IDLE
+
+    def _result_roots(self, result: tuple) -> PayloadRoots:
+        from spawnsafe.send.roots import of_outcome
+
+        return of_outcome(result[2], chunked=self._chunked)
+
+
+def _task_roots(task: tuple) -> PayloadRoots:
+    from spawnsafe.send.roots import of_pool_task
+
+    return of_pool_task(task)
+
+
+def _encoding_error(error: Exception, outcome: tuple) -> Any:
+    """The error that the pool would send, with the report legible and none of the result's values."""
+    from spawnsafe.send.load_errors import text_of
+
+    wrapper = pool.MaybeEncodingError(None, None)  # type: ignore[attr-defined]
+    value = outcome[1] if outcome[0] else getattr(outcome[1], "exc", outcome[1])
+    wrapper.value = f"<{type(value).__name__}>"
+    # Its __str__ puts a quote after this text.
+    wrapper.exc = f"{text_of(error.with_traceback(None))}\n\n  It could not leave '{current_process().name}"
+    wrapper.args = wrapper.exc, wrapper.value
+    return wrapper
+
+
+def work(inqueue: Any, outqueue: Any, initializer: Any, initargs: tuple, *rest: Any) -> None:
+    status = vars(current_process())[STATUS]
+    queues = _Queues(inqueue, outqueue, status)
+    try:
+        pool.worker(queues, queues, initializer, initargs, *rest)  # type: ignore[attr-defined]
+    except BaseException:
+        import traceback
+
+        status.record_error(traceback.format_exc())
+        raise

@@ -1,0 +1,1 @@
+"""A worker's start: the patches, what the parent writes, and what the worker does with it."""

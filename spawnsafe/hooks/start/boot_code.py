@@ -1,0 +1,49 @@
+"""The source text with which a new interpreter finds spawnsafe, before multiprocessing restores sys.path."""
+
+from __future__ import annotations
+
+import os
+import sys
+from io import BytesIO
+from multiprocessing.reduction import ForkingPickler
+
+from spawnsafe.kinds.kind import Call
+from spawnsafe.send.encode import plain_dump
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+_SOURCE = """\
+import sys
+before, sys.path = sys.path, path
+try:
+    from spawnsafe import boot
+except Exception as error:
+    print("spawnsafe: not active in this worker:", repr(error), file=sys.stderr)
+else:
+    boot.run(pickled)
+finally:
+    sys.path = before
+"""
+_HOME = os.path.abspath(os.path.join(__file__, *[os.pardir] * 4))
+COMMAND_START = f"exec({_SOURCE!a}, "
+
+
+def _names(path: list[str], function: Callable[..., object], arguments: tuple) -> dict[str, object]:
+    plain_dump(
+        ForkingPickler(nested := BytesIO()), (function, arguments)
+    )  # loaded once spawnsafe is imported
+    return {"path": [*path, _HOME], "pickled": nested.getvalue()}
+
+
+def as_pickled_call(path: list[str], function: Callable[..., object], *arguments: object) -> Call:
+    """For a worker, which runs it when it loads its preparation data."""
+    return Call(exec, _SOURCE, _names(path, function, arguments))
+
+
+def before_command(args: list, function: Callable[..., object], *arguments: object) -> list:
+    """A fork server's command line, with the boot code in front of the server's own."""
+    at = next(at for at, arg in enumerate(args) if "forkserver import main" in os.fsdecode(arg))
+    names = _names([each for each in sys.path if isinstance(each, str)], function, arguments)
+    return [*args[:at], f"{COMMAND_START}{names!a}); {args[at]}", *args[at + 1 :]]

@@ -1,0 +1,107 @@
+"""Adds to a starting worker's payload the state that a forked worker would have had."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+import weakref
+from functools import partial
+from io import BytesIO
+from itertools import chain, compress
+from multiprocessing import Process, get_start_method
+from operator import ne
+
+from spawnsafe.kinds import table
+from spawnsafe.kinds.kind import Call
+from spawnsafe.program.ownership import class_module
+from spawnsafe.repair.onepass import Repair
+from spawnsafe.report.internal import report_internal_error
+from spawnsafe.send import roots
+from spawnsafe.send.sender import PayloadSender
+from spawnsafe.state import imports
+from spawnsafe.system import settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from spawnsafe.state.snapshot import Snapshot
+
+_snapshots: weakref.WeakKeyDictionary[Any, Snapshot] = weakref.WeakKeyDictionary()
+
+
+def is_asked_by_name(process: Any, method: str) -> bool:
+    """Whether the program chose this start method for this worker, and did not just leave it the default."""
+    if isinstance(process, Process) or roots.is_loader_worker(process):
+        return False
+    return method in settings.methods_named or method != get_start_method(allow_none=True)
+
+
+def snapshot_for(popen: Any, process: Any) -> Snapshot:
+    """The workers of a pool, or of one epoch, share one. It lives as long as they may be sent code."""
+    from spawnsafe.state.snapshot import Snapshot
+
+    owner = roots.group_of(process) or popen
+    return _snapshots.get(owner) or _snapshots.setdefault(owner, Snapshot(fix=settings.fix))
+
+
+def _taking(snapshot: Snapshot, sender: PayloadSender) -> Callable[[], None]:
+    """The call that takes the snapshot. It still works once `start()` has dropped the Process's arguments."""
+    from spawnsafe.state.snapshot import MESSAGES, NO_CODE, TASKS
+
+    assert sender.repair
+    process, later = sender.payload, NO_CODE
+    if roots.group_of(process) is None:
+        modules = set(map(class_module, map(type, sender.seen)))
+        later = MESSAGES if modules & {"multiprocessing.connection", "multiprocessing.managers"} else NO_CODE
+    elif not roots.is_loader_worker(process):
+        later = TASKS
+    code = [*sender.repair.code, *(root for _, root in sender.roots.named)]
+    return partial(snapshot.take, code, later, partial(_pickled, sender.pickler))
+
+
+def _pickled(pickler: Any, objects: list[Any]) -> list[Any]:
+    """Those that are in the pickler's memo. Reading the memo itself costs as much as the pickling did."""
+    twin = pickle.Pickler(BytesIO())
+    twin.memo = pickler.memo
+    # In one call, so that no other thread runs between the two counts.
+    clear = map(pickle.Pickler.clear_memo, [twin])
+    counts = list(chain(map(sys.getrefcount, objects), clear, map(sys.getrefcount, objects)))
+    return list(compress(objects, map(ne, counts, counts[len(objects) + 1 :])))
+
+
+def _append_copies(sender: PayloadSender, buffer: BytesIO, call: Call, named: list) -> None:
+    context = sender.new_context()
+    context.inheriting = True
+    repair = Repair(context, fix=bool(named), watch=False)
+    sender.append(buffer, [call], repair)
+    if named:
+        sender.finish(buffer, repair, named)
+
+
+def attach(sender: PayloadSender, buffer: BytesIO, snapshot: Snapshot | None) -> Callable[[], None] | None:
+    """Appends what must share the payload's objects. Returns what can wait until the worker exists."""
+    if reducers := table.registered:
+        _append_copies(sender, buffer, Call(table.adopt, reducers), [("reducers", reducers)])
+    if snapshot is None:
+        return None
+    if settings.fix and not snapshot.is_taken:
+        _taking(snapshot, sender)()
+    if shared := snapshot.with_payload:
+        _append_copies(sender, buffer, Call(imports.note_arrived, shared), [("a global", shared)])
+    if "logging" in sys.modules and settings.inherit:
+        from spawnsafe.state import logs
+
+        if logging := logs.describe(with_handlers=settings.fix):
+            handlers = [("logging", logging[-1])] if settings.fix else []
+            _append_copies(sender, buffer, Call(logs.inherit, *logging), handlers)
+    return None if snapshot.is_taken else partial(_harmlessly, _taking(snapshot, sender))
+
+
+def _harmlessly(take: Callable[[], None]) -> None:
+    """Takes explain mode's snapshot, which only serves warnings and so must not fail the start."""
+    try:
+        take()
+    except Exception as fault:
+        report_internal_error(fault)

@@ -1,0 +1,132 @@
+"""Writes what a starting worker reads: the preparation data with our boot code in it, then the Process."""
+
+from __future__ import annotations
+
+import os
+from contextlib import suppress
+from functools import partial
+from io import BytesIO
+from multiprocessing.process import BaseProcess
+from multiprocessing.reduction import ForkingPickler
+
+from spawnsafe.hooks.start import boot_code, inheritance, worker
+from spawnsafe.kinds.processes import must_outlive_start
+from spawnsafe.program import reimport
+from spawnsafe.program.modules import entry_package
+from spawnsafe.send import roots
+from spawnsafe.send.encode import plain_dump
+from spawnsafe.send.sender import PayloadSender
+from spawnsafe.state import imports
+from spawnsafe.system import said, settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+def survey_program() -> None:
+    """Settles which modules are the program's, and whether its script can be imported by a worker."""
+    if (package := entry_package()) and package not in settings.packages:
+        settings.packages += (package,)
+    if settings.fix and not settings.skips_script:
+        from spawnsafe.state import main_guard
+
+        if place := main_guard.unguarded_line():
+            settings.skips_script = True
+            main_guard.announce(place)
+
+
+def fork_server_command(args: list) -> list:
+    """The command line with our boot code, unless it has some, as a template's does."""
+    if any(os.fsdecode(arg).startswith(boot_code.COMMAND_START) for arg in args):
+        return args
+    survey_program()
+    return boot_code.before_command(args, worker.boot_fork_server, settings.snapshot())
+
+
+class Launch:
+    """One worker's start, as its parent sees it."""
+
+    def __init__(
+        self, popen: Any, preparation: dict | None, process: Any, file: Any, protocol: int | None
+    ) -> None:
+        self._popen, self._preparation, self._process = popen, preparation, process
+        self._file, self._protocol = file, protocol
+
+    def write(self, writer_for: Callable[[BaseProcess], Any], user_dump: Any) -> Callable[[], None] | None:
+        """Writes both parts, and returns what is left to do once the worker exists.
+
+        `user_dump` is the program's own serializer, if it has one. That is then trusted with the Process.
+        """
+        settings.has_spawned = True
+        try:
+            is_process = isinstance(self._process, BaseProcess)
+            if self._preparation is not None and is_process and not user_dump:
+                return self._write_ours(writer_for)
+            self._write_preparation(self._config() if is_process else None)
+            if user_dump:
+                user_dump(self._process, self._file, self._protocol)
+            else:
+                ForkingPickler(self._file, self._protocol).dump(self._process)
+            return None
+        except BaseException:
+            if hasattr(self._popen, "_handle"):  # on Windows the child exists, and would print an EOFError
+                with suppress(OSError):
+                    self._popen.terminate()
+                    self._popen.wait()
+            raise
+
+    def _write_ours(self, writer_for: Callable[[BaseProcess], Any]) -> Callable[[], None] | None:
+        survey_program()
+        config, snapshot = self._config(), None
+        if config:
+            snapshot = inheritance.snapshot_for(self._popen, self._process)
+            config.snapshots = [snapshot.file, *imports.unmerged_files()]
+            config.by_name = inheritance.is_asked_by_name(self._process, self._popen.method)
+        if config and (writer := writer_for(self._process)):
+            after_start = self._write_process(writer.pickler, writer.stream, writer.protocol, snapshot)
+            config.payload = writer.finish()
+            self._write_preparation(config)
+            return after_start
+        self._write_preparation(config)
+        buffer = self._file if type(self._file) is BytesIO else BytesIO()  # on Windows it is the pipe itself
+        after_start = self._write_process(
+            ForkingPickler(buffer, self._protocol), buffer, self._protocol, snapshot
+        )
+        if buffer is not self._file:
+            self._file.write(buffer.getbuffer())
+        return after_start
+
+    def _config(self) -> worker.WorkerConfig | None:
+        if not settings.installed or self._preparation is None:
+            return None
+        config = worker.WorkerConfig(settings.snapshot(), self._popen.method, said.share())
+        if status := vars(self._process).get(roots.STATUS):
+            config.status = status.for_worker()
+        if hasattr(self._popen, "worker_setup"):
+            config.setup = self._popen.worker_setup()
+        elif self._popen.method == "forkserver":
+            config.environment = dict(os.environ)
+        return config
+
+    def _write_preparation(self, config: worker.WorkerConfig | None) -> None:
+        if (data := self._preparation) is None:
+            return
+        if settings.skips_script or (settings.fix and reimport.is_from_stdin()):
+            data = {key: value for key, value in data.items() if not key.startswith("init_main")}
+        if config:
+            data = data | {"spawnsafe": boot_code.as_pickled_call(data["sys_path"], worker.Startup, config)}
+        plain_dump(ForkingPickler(self._file), data)
+
+    def _write_process(self, pickler: Any, buffer: BytesIO, protocol: int | None, snapshot: Any) -> Any:
+        describe = partial(roots.of_process, method=self._popen.method)
+        sender = PayloadSender(pickler, self._process, protocol, describe)
+        try:
+            sender.finish(buffer, sender.dump())
+            after_start = inheritance.attach(sender, buffer, snapshot)
+            # Collected before the worker has opened them, semaphores vanish and shared blocks are reused.
+            self._popen._spawnsafe_kept = [obj for obj in sender.seen if must_outlive_start(obj)]
+            return after_start
+        finally:
+            sender.close()

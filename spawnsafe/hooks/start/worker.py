@@ -1,0 +1,152 @@
+"""Runs first in a new worker, and takes over its import of the script and its load of the Process."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import sys
+from contextlib import suppress
+from functools import partial
+from multiprocessing import reduction, spawn
+
+from spawnsafe.send.streams import Recording
+from spawnsafe.state import imports
+from spawnsafe.system import said, settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+    from spawnsafe.hooks.pool.status import WorkerStatus
+    from spawnsafe.system.anonymous import AnonymousFile
+
+    Configure = Callable[[dict[str, object]], None]
+
+
+class WorkerConfig:
+    """What a worker is told before it imports or loads anything."""
+
+    status: WorkerStatus | None = None  # of a pool's worker
+    environment: dict[str, str] | None = None  # the parent's, where the worker has a fork server's
+    setup: Callable[[], None] | None = None  # makes a template's worker look like a spawned one
+    payload: Any = None  # reads the Process, if that does not come through the pipe
+    snapshots: list[AnonymousFile] | None = None
+    by_name = False  # whether the program asked for this start method by name
+
+    def __init__(self, mode: dict[str, object], method: str, said_file: AnonymousFile | None) -> None:
+        self.mode, self.method, self.said_file = mode, method, said_file
+
+
+def boot_fork_server(configure: Configure, mode: dict[str, object]) -> None:
+    """Watches the server's import of the script, which from Python 3.14 stands for each worker's."""
+    original = spawn.import_main_path
+
+    def import_main_path(path: str) -> None:
+        if mode["skips_script"]:
+            return
+        configure(mode)
+        try:
+            with imports.of_this_process().of_script():
+                original(path)
+        except RuntimeError as error:
+            from spawnsafe.state.main_guard import explain
+
+            if explain(error) is None:
+                raise
+            # Each worker meets it again, and can then tell whoever is waiting.
+
+    spawn.import_main_path = import_main_path  # type: ignore[assignment]
+
+
+class Startup:
+    """Stands in for `spawn.prepare`, and then for the `pickle` module from which the Process is loaded."""
+
+    def __init__(self, configure: Configure, config: WorkerConfig) -> None:
+        self._config, self._configure = config, configure
+        if config.setup:
+            config.setup()
+        said.adopt(config.said_file)
+        configure(config.mode)
+        settings.has_spawned = False
+        self._prepare = spawn.prepare
+        spawn.prepare = self.prepare  # type: ignore[assignment]
+
+    def prepare(self, data: dict[str, Any]) -> None:
+        """Imports the script and, in fix mode, gives the program its parent's values."""
+        spawn.prepare, config = self._prepare, self._config
+        if config.environment is not None and config.environment != os.environ:
+            from spawnsafe.state import environment
+
+            environment.inherit(config.environment, repair=settings.fix)
+        self._imports = imports.of_this_process()
+        try:
+            with self._imports.of_script():
+                self._prepare(data)
+            self._configure(config.mode)  # the top level may have called install() with less
+            if settings.fix:
+                self._inherit()
+        except BaseException as error:
+            self._discard_payload(sys._getframe(1).f_locals.get("from_parent"))
+            from spawnsafe.report import publish
+            from spawnsafe.state.main_guard import explain
+
+            if report := explain(error):
+                error.args = ("a worker tried to start workers while it imported the script",)
+                publish.attach(error.with_traceback(None), report)
+            self._give_up(error, explained=report is not None)
+        vars(reduction)["pickle"] = self
+
+    def _inherit(self) -> None:
+        if self._config.snapshots:
+            self._imports.inherit(
+                self._config.snapshots, inherit=settings.inherit, by_name=self._config.by_name
+            )
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(pickle, name)
+
+    def load(self, pipe: Any) -> Any:
+        """Loads the Process and, in explain mode, compares the program's values with its parent's."""
+        vars(reduction)["pickle"] = pickle
+        source = self._config.payload or Recording(pipe)
+        unpickler, self._config.payload = source.unpickler(), None
+        try:
+            process = unpickler.load()
+        except Exception as error:
+            from spawnsafe.send import roots
+            from spawnsafe.send.load_errors import LoadFailure
+
+            describe = partial(roots.of_process, method=self._config.method)
+            failure = LoadFailure(error, unpickler, source.replay(), describe)
+            self._give_up(failure.annotate(), explained=failure.report is not None)
+        try:
+            if not settings.fix:
+                self._inherit()
+            self._imports.receive_payload(process)
+        except Exception as fault:
+            if settings.fix or isinstance(fault, Warning):
+                raise
+            from spawnsafe.report.internal import report_internal_error
+
+            report_internal_error(fault)
+        return process
+
+    def _discard_payload(self, pipe: Any) -> None:
+        """Reads the pipe to its end, as a parent with a large payload is still writing it."""
+        if pipe is not None and not self._config.payload:
+            import pickletools
+
+            with suppress(Exception):
+                for _ in pickletools.genops(Recording(pipe)):  # type: ignore[arg-type]
+                    pass
+
+    def _give_up(self, error: BaseException, *, explained: bool) -> NoReturn:
+        """Ends the worker. What a pool passes on to its caller, or another worker has said, is not printed."""
+        from spawnsafe.send.load_errors import text_of
+
+        if status := self._config.status:
+            status.record_error(text_of(error), fatal=explained)
+        if explained and (status or not said.is_first(str(error))):
+            raise SystemExit(1)
+        raise error

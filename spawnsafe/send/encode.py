@@ -1,0 +1,95 @@
+"""Pickles one message. A healthy one in explain mode costs little more than plain pickle does."""
+
+from __future__ import annotations
+
+import copyreg
+import pickle
+from io import BytesIO
+from multiprocessing.reduction import ForkingPickler
+
+from spawnsafe.system import settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spawnsafe.send.roots import Describe
+    from spawnsafe.send.sender import PayloadSender
+
+plain_dump = pickle.Pickler.dump
+_SMALL = 1 << 12
+_COPYREG, _REDUCERS = copyreg.dispatch_table, getattr(ForkingPickler, "_extra_reducers", {})
+_idle: list[Encoder] = []
+_sender_class: type[PayloadSender] | None = None
+
+
+class Encoder:
+    """A pickler that is kept between small messages, as making one costs more than they do."""
+
+    def __init__(self, protocol: int | None = None) -> None:
+        self._made_with = dict(_COPYREG), dict(_REDUCERS), ForkingPickler.__init__
+        self._reusable = protocol is None
+        self.buffer = BytesIO()
+        self.pickler: Any = ForkingPickler(self.buffer, protocol)
+
+    @staticmethod
+    def borrow() -> Encoder:
+        try:
+            encoder = _idle.pop()
+        except IndexError:
+            return Encoder()
+        return encoder if encoder._made_with == (_COPYREG, _REDUCERS, ForkingPickler.__init__) else Encoder()
+
+    def give_back(self, tag: bytes) -> bytes:
+        """Returns what was written, and the tag. After a failure the encoder is dropped instead."""
+        buffer = self.buffer
+        if tag:
+            buffer.write(tag)
+        data = buffer.getvalue()
+        if len(data) < _SMALL and self._reusable:
+            self.pickler.clear_memo()
+            buffer.seek(0)
+            buffer.truncate()
+            _idle.append(self)
+        return data
+
+
+def encode(
+    obj: Any, describe: Describe | None = None, tag: bytes = b"", protocol: int | None = None
+) -> bytes:
+    """The message's pickle, followed by the tag."""
+    encoder = Encoder.borrow() if protocol is None else Encoder(protocol)
+    dump(encoder.pickler, obj, encoder.buffer, protocol, describe)
+    return encoder.give_back(tag)
+
+
+def dump(
+    pickler: Any,
+    obj: object,
+    buffer: BytesIO | None,
+    protocol: int | None,
+    describe: Describe | None,
+    *,
+    repair: bool = True,
+) -> None:
+    """Pickles with the repairs that the mode allows, and adds the report to a failure."""
+    if repair and (settings.fix or settings.has_decorated) and (sender := _sender_class or _load_sender()):
+        sender(pickler, obj, protocol, describe).send_message(buffer)
+        return
+    try:
+        plain_dump(pickler, obj)
+    except Exception as error:
+        if sender := _load_sender():
+            sender(pickler, obj, protocol, describe).add_report(error)
+        raise
+
+
+def _load_sender() -> type[PayloadSender] | None:
+    """Imports it once, as an import statement costs as much as a small message."""
+    global _sender_class
+    try:
+        from spawnsafe.send.sender import PayloadSender
+    except (OSError, ImportError):  # with no descriptor left, even our own modules cannot be read
+        return None
+    _sender_class = PayloadSender
+    return PayloadSender

@@ -1,0 +1,201 @@
+"""Finds, inside multiprocessing's own envelopes, the things that the user knows by name.
+
+It reads real payloads, and the stubs of payloads that would not load.
+"""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+from types import FunctionType, MethodType
+
+from spawnsafe.program.namespaces import find
+from spawnsafe.program.ownership import class_name, dotted_name, frames, is_standard_file, own_attributes
+from spawnsafe.system.handover import spawning_popen
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    Roots = list[tuple[str, object]]
+    Site = tuple[str, int]
+    Describe = Callable[[Any], "PayloadRoots"]
+
+STATUS = "_spawnsafe_status"  # on the Process of a pool's worker
+_LOADER_LOOP = "torch.utils.data._utils.worker._worker_loop"
+_EXECUTOR = "concurrent.futures.process"
+
+
+class PayloadRoots:
+    """The things in a payload that the user knows by name, and what to call the payload."""
+
+    def __init__(self, subject: str, roots: Roots, *, site: Site | None = None, epilogue: str = "") -> None:
+        self.subject, self.site, self.epilogue = subject, site, epilogue
+        self.named = roots
+        self.method: str | None = None  # the start method, if this is a worker's start
+        self.direct = {id(obj) for _, obj in roots}
+
+    @property
+    def contents(self) -> str:
+        return f"what {self.subject} starts with" if self.method else self.subject
+
+    def title(self, verb: str = "sent") -> str:
+        if self.method:
+            return f"{self.subject} cannot start under '{self.method}'"
+        return f"{self.subject} cannot be {verb}"
+
+
+def caller() -> Site | None:
+    """The nearest line outside the standard library."""
+    frame: Any = sys._getframe(1)
+    while frame and is_standard_file(frame.f_code.co_filename):
+        frame = frame.f_back
+    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+
+
+def function_name(function: Any) -> str:
+    cls = type(function)
+    if issubclass(cls, type) or cls.__name__ in ("function", "builtin_function_or_method", "method"):
+        return str(getattr(function, "__qualname__", "?"))
+    return function_name(function.func) if cls.__name__ == "partial" else class_name(cls)
+
+
+def _arguments(args: Any, kwargs: Any = None, name: str = "args") -> Roots:
+    if type(args) not in (tuple, list):
+        return [(name, args)]
+    named = [(f"kwargs[{key!r}]", value) for key, value in kwargs.items()] if type(kwargs) is dict else []
+    return [(f"{name}[{at}]", value) for at, value in enumerate(args)] + named
+
+
+def _initializer(args: tuple, at: int) -> Roots:
+    return [("initializer", args[at]), *_arguments(args[at + 1], name="initargs")]
+
+
+def _dotted(obj: Any) -> str:
+    """Where a function or class is defined, also if it is a stub. Users may have their own of any bare name."""
+    if type(obj) is MethodType:
+        obj = obj.__func__
+    if type(obj) is FunctionType:
+        return f"{obj.__module__}.{obj.__qualname__}"
+    return dotted_name(obj) if issubclass(type(obj), type) else ""
+
+
+def _by_parameter(function: Any, args: Any) -> dict[str, object]:
+    """The arguments of a library's function, whose order may differ between its versions."""
+    module, _, name = _dotted(function).rpartition(".")
+    code = getattr(find(module, name), "__code__", None)
+    return dict(zip(code.co_varnames[: code.co_argcount], args, strict=False)) if code else {}
+
+
+def of_process(process: Any, method: str) -> PayloadRoots:
+    attributes = own_attributes(process)
+    target, args = attributes.get("_target"), attributes.get("_args", ())
+    name = _dotted(target)
+    subject, roots = "a worker", [("target", target), *_arguments(args, attributes.get("_kwargs"))]
+    if name == _LOADER_LOOP and "dataset" in (given := _by_parameter(target, args)):
+        subject = "a DataLoader worker"
+        roots = loader_roots(given["dataset"], given.get("collate_fn"), given.get("init_fn"))
+    elif name == "torch.multiprocessing.spawn._wrap" and "fn" in (given := _by_parameter(target, args)):
+        subject, roots = "a torch worker", [("target", given["fn"]), *_arguments(given.get("args"))]
+    elif STATUS in attributes or name == f"{_EXECUTOR}._process_worker":
+        subject, roots = "a pool worker", _initializer(args, 2)
+    elif name == "multiprocessing.managers.BaseManager._run_server" and len(args) > 6:
+        subject, roots = "a manager", [*_initializer(args, 5), ("registry", args[0])]
+    found = PayloadRoots(subject, roots)
+    found.named, found.method = [*roots, ("process", process)], method
+    return found
+
+
+def loader_roots(dataset: object, collate: object, initialize: object) -> Roots:
+    return [("dataset", dataset), ("collate_fn", collate), ("worker_init_fn", initialize)]
+
+
+def is_chunk(function: object) -> bool:
+    return _dotted(function) in ("multiprocessing.pool.mapstar", "multiprocessing.pool.starmapstar")
+
+
+def task_function(task: tuple) -> object:
+    return task[3][0][0] if is_chunk(task[2]) else task[2]
+
+
+def of_pool_task(task: tuple, site: Site | None = None) -> PayloadRoots:
+    _, _, function, args, kwargs = task
+    if not is_chunk(function):
+        roots = _arguments(args, kwargs)
+    elif _dotted(function) == "multiprocessing.pool.mapstar":
+        roots = [("item", item) for item in args[0][1]]
+    else:
+        roots = [root for item in args[0][1] for root in _arguments(item)]
+    return PayloadRoots("a pool task", [("func", task_function(task)), *roots], site=site)
+
+
+def of_outcome(outcome: tuple[bool, Any], chunked: bool = False) -> PayloadRoots:
+    succeeded, value = outcome
+    if succeeded:
+        return PayloadRoots("a task's result", [("result", each) for each in (value if chunked else [value])])
+    name, traceback = dotted_name(type(value)), ""
+    if name in ("multiprocessing.pool.ExceptionWithTraceback", f"{_EXECUTOR}._ExceptionWithTraceback"):
+        value, traceback = value.exc, value.tb
+    elif name in ("multiprocessing.pool.rebuild_exc", f"{_EXECUTOR}._rebuild_exc"):  # the stub of one
+        value, traceback = value.args_[:2]
+    epilogue = traceback and "The task raised:\n" + traceback.strip().strip('"').strip()
+    return PayloadRoots("a task's exception", [("exception", value)], epilogue=epilogue)
+
+
+def of_executor_task(item: Any, site: Site | None = None) -> PayloadRoots:
+    function, args = item.fn, item.args
+    if type(function) is partial and _dotted(function.func) == f"{_EXECUTOR}._process_chunk":
+        return PayloadRoots(
+            "a pool task",
+            [("func", function.args[0]), *(r for call in args[0] for r in _arguments(call))],
+            site=site,
+        )
+    return PayloadRoots("a pool task", [("func", function), *_arguments(args, item.kwargs)], site=site)
+
+
+def of_message(message: Any) -> PayloadRoots:
+    """For a message that nobody has described: its type or the caller says what it is."""
+    name = dotted_name(type(message))
+    if "_parent_pid" in own_attributes(message) and (popen := spawning_popen()):
+        return of_process(message, getattr(popen, "method", "spawn"))
+    if name == f"{_EXECUTOR}._CallItem" and "fn" in own_attributes(message):
+        return of_executor_task(message)
+    if name == f"{_EXECUTOR}._ResultItem" and "exception" in own_attributes(message):
+        failed = message.exception is not None
+        return of_outcome((not failed, message.exception if failed else message.result))
+    in_manager = any(
+        frame.f_globals.get("__name__") == "multiprocessing.managers" for frame in frames(sys._getframe())
+    )
+    if in_manager and type(message) is tuple and len(message) == 4:
+        args = message[2][1:] if message[1] == "create" else message[2]
+        return PayloadRoots("a call to a manager", _arguments(args, message[3]), site=caller())
+    if in_manager and type(message) is tuple and len(message) == 2:
+        return PayloadRoots(
+            "a manager's answer", [("exception" if message[0] == "#ERROR" else "result", message[1])]
+        )
+    return PayloadRoots("a message", [("item", message)], site=caller())
+
+
+def is_loader_worker(process: Any) -> bool:
+    return _dotted(own_attributes(process).get("_target")) == _LOADER_LOOP
+
+
+def group_of(process: Any) -> object:
+    """An object that only the workers of one pool, or of one DataLoader epoch, have in common."""
+    attributes = own_attributes(process)
+    target, args = attributes.get("_target"), attributes.get("_args", ())
+    if is_loader_worker(process):  # each epoch makes its own stop event
+        return _by_parameter(target, args).get("done_event")
+    is_executors = _dotted(target) == f"{_EXECUTOR}._process_worker"
+    return args[0] if is_executors or STATUS in attributes else None
+
+
+def batch_of(process: Any) -> object:
+    """The group, if its workers are being started together, with no user code between."""
+    filling = (
+        f
+        for f in frames(sys._getframe())
+        if (f.f_globals.get("__name__"), f.f_code.co_name) == ("multiprocessing.pool", "_repopulate_pool")
+    )
+    return group_of(process) if is_loader_worker(process) or next(filling, None) else None

@@ -1,0 +1,257 @@
+"""Pickles one payload: repairs what the mode allows, and explains what fails."""
+
+from __future__ import annotations
+
+import pickle
+import sys
+
+from spawnsafe.kinds.kind import DIFFERS, FAILS, LOAD_FAILS, LOAD_MAY_FAIL, Call, SendContext, Sender
+from spawnsafe.repair.onepass import Repair
+from spawnsafe.report.internal import report_internal_error
+from spawnsafe.report.outcomes import CARRIED
+from spawnsafe.send.roots import PayloadRoots, of_message
+from spawnsafe.state import snapshots
+from spawnsafe.system import cpython, settings
+from spawnsafe.system.handover import spawning_popen
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from io import BytesIO
+    from typing import Any
+
+    from spawnsafe.kinds.classify import Decision
+    from spawnsafe.report.model import Finding
+    from spawnsafe.send.roots import Describe, Roots
+
+_announced: set[object] = set()
+
+
+class PayloadSender(Sender):
+    """Sends one payload with one pickler."""
+
+    def __init__(
+        self, pickler: Any, payload: object, protocol: int | None, describe: Describe | None
+    ) -> None:
+        self.pickler, self.payload, self.protocol = pickler, payload, protocol
+        self.starting = spawning_popen() is not None
+        self.describe = describe or of_message
+        self.repair: Repair | None = None
+        self.seen: list[Any] = []  # the objects that needed a closer look
+        # Not cached properties: before Python 3.12 those take a lock that a fork can leave held.
+        self._roots: PayloadRoots | None = None
+        self._strong_references: Any = None
+
+    @property
+    def roots(self) -> PayloadRoots:
+        self._roots = self._roots or self.describe(self.payload)
+        return self._roots
+
+    def new_context(self) -> SendContext:
+        return SendContext(
+            self,
+            self.pickler.dispatch_table,
+            self.protocol,
+            starting=self.starting,
+            reimports=settings.has_spawned,
+        )
+
+    def is_direct(self, obj: object) -> bool:
+        return id(obj) in self.roots.direct
+
+    def is_handled(self) -> bool:
+        """A message fails under fork too, so a handler for that failure is part of how the program works."""
+        from spawnsafe.program.syntax import catches_pickling_errors
+
+        return not self.starting and self.roots.site is not None and catches_pickling_errors(*self.roots.site)
+
+    def has_passed_on(self, module: str, name: str) -> bool:
+        if self.starting or not settings.fix:
+            return settings.fix
+        return snapshots.is_inherited(module, name)
+
+    def holds(self, obj: object) -> bool:
+        if self._strong_references is None:
+            self._strong_references = self._search_strong_references()
+        return self._strong_references.reaches(obj)
+
+    def _search_strong_references(self) -> Any:
+        from spawnsafe.diagnose.graph import Graph
+        from spawnsafe.diagnose.search import Search
+
+        sent, repaired = (self.repair.reductions, self.repair.decisions) if self.repair else ({}, {})
+        return Search(Graph({key: sent[key] for key in sent.keys() - repaired}, {}), self.roots.named)
+
+    def dump(self) -> Repair:
+        repair = self.repair = Repair(
+            self.new_context(), fix=settings.fix, watch=self.starting and settings.installed
+        )
+        try:
+            self.dump_with(repair, self.payload)
+            if repair.refused or (
+                repair.noted and any(decision.plain_python == LOAD_FAILS for decision in repair.noted)
+            ):
+                from spawnsafe.report.errors import TransferError
+
+                raise TransferError("the other process would not be able to use what it is sent")
+        except Exception as error:
+            self.add_report(error)
+            raise
+        return repair
+
+    def dump_with(self, repair: Repair, obj: object) -> None:
+        pickler = self.pickler
+        if theirs := getattr(pickler, "reducer_override", None):  # the program has taught the class something
+            pickler.reducer_override = lambda obj: (
+                r if (r := theirs(obj)) is not NotImplemented else repair.reducer_override(obj)
+            )
+        else:
+            pickler.reducer_override = repair.reducer_override
+        try:
+            pickle.Pickler.dump(pickler, obj)
+        finally:
+            del pickler.reducer_override
+        if self.starting:
+            self.seen += [obj for obj, _ in repair.reductions.values()]
+
+    def send_message(self, buffer: BytesIO | None) -> None:
+        try:
+            repair = self.dump()
+            if repair.decisions:
+                self.finish(buffer, repair)
+            if snapshots.withholding:
+                snapshots.serve(repair.code_sent())
+        finally:
+            self.close()
+
+    def close(self) -> None:
+        """The context refers back to us, and the payload must not have to wait for the cycle collector."""
+        self.repair = None
+
+    def append(self, buffer: BytesIO, calls: list[Any], repair: Repair | None = None) -> None:
+        """Adds calls that the receiver makes before its load returns. They share the payload's memo."""
+        if not calls:
+            return
+        buffer.seek(-1, 1)
+        buffer.write(pickle.NONE)  # in place of STOP, as the last frame's length must hold
+        self.dump_with(repair or Repair(self.new_context(), fix=False, watch=False), calls)
+        buffer.seek(-1, 1)
+        buffer.write(pickle.POP + pickle.POP + pickle.STOP)
+
+    def finish(self, buffer: BytesIO | None, repair: Repair, inherited: Roots | None = None) -> None:
+        """Announces what was done, and appends what the receiver still has to do.
+
+        `inherited` names globals, which only the receiver announces, if they turn out to differ.
+        """
+        culprits = repair.culprits()
+        self._warn_of_differences(repair)
+        found = self._announce(repair, culprits, inherited)
+        calls = self._locations(repair) + self._labels(
+            [each for each in culprits if each.outcome != CARRIED], found
+        )
+        if inherited or any(decision.plain_python == FAILS for decision in culprits):
+            from spawnsafe.repair.finalizers import has_finalizer, skip_del
+
+            sent = (obj for key, (obj, _) in repair.reductions.items() if key not in repair.decisions)
+            if owners := [obj for obj in sent if has_finalizer(type(obj))]:
+                calls.append(Call(skip_del, owners))
+        if buffer is not None:
+            self.append(buffer, calls)
+
+    def _announce(
+        self, repair: Repair, culprits: list[Decision], inherited: Roots | None
+    ) -> dict[int, Finding]:
+        """Warns of the repairs that are news, and returns the findings if any were needed."""
+        news = [decision for decision in culprits if not decision.private and not inherited]
+        signature = (
+            frozenset((decision.kind, type(decision.obj)) for decision in news),
+            frozenset(map(_identity, repair.code)),
+        )
+        if all(each.outcome == CARRIED for each in culprits) and (not news or signature in _announced):
+            return {}
+        _announced.add(signature)
+        found = self._findings(repair, culprits, inherited)
+        self._warn(
+            f"repaired {self.roots.contents}", [found.get(id(each.obj)) for each in news], repaired=True
+        )
+        return found
+
+    def _warn_of_differences(self, repair: Repair) -> None:
+        if differing := [decision for decision in repair.noted if decision.plain_python == DIFFERS]:
+            found: list = list(self._findings(repair, differing, None).values())
+            self._warn(f"{self.roots.subject} will not get what it would under fork", found, repaired=False)
+
+    def _locations(self, repair: Repair) -> list[Call]:
+        noted = (each for each in repair.noted if each.plain_python == LOAD_MAY_FAIL)
+        if not (doubtful := [each.obj for each in noted if "code" in each.kind.traits]):
+            return []
+        from spawnsafe.send.load_errors import locations
+
+        return [locations(doubtful)]
+
+    def _findings(self, repair: Repair, culprits: list[Decision], roots: Roots | None) -> dict[int, Finding]:
+        try:
+            from spawnsafe.diagnose.findings import describe
+            from spawnsafe.diagnose.graph import Graph
+
+            return describe(
+                Graph(repair.reductions, repair.decisions, guess=True), roots or self.roots.named, culprits
+            )
+        except Exception as fault:
+            report_internal_error(fault)
+            return {}
+
+    def _warn(self, title: str, findings: list[Finding | None], *, repaired: bool) -> None:
+        from spawnsafe.report import publish
+        from spawnsafe.report.model import Report
+
+        publish.warn(Report(title, list(dict.fromkeys(filter(None, findings))), repaired))
+
+    def _labels(self, left: list[Decision], found: dict[int, Finding]) -> list[Any]:
+        if not left:
+            return []
+        from spawnsafe.kinds.placeholder import label
+        from spawnsafe.report.model import Report
+
+        title = "this process used something that could not be sent to it"
+        texts = {finding: str(Report(title, [finding], True)) for finding in set(found.values())}
+        pairs = [
+            (decision.obj, texts[found[id(decision.obj)]]) for decision in left if id(decision.obj) in found
+        ]
+        return [Call(label, pairs)] if pairs else []
+
+    def add_report(self, error: BaseException) -> None:
+        """Adds the report to the error. Nothing that goes wrong here may hide that error."""
+        repair, self.repair = self.repair, None
+        if not (settings.installed or (repair and repair.met_private)):
+            return
+        try:
+            _take_back_descriptors(self.pickler)
+            from spawnsafe.diagnose.probe import diagnose
+            from spawnsafe.report import publish
+            from spawnsafe.report.model import Report
+
+            if publish.has_report(error):
+                return
+            repairing = settings.fix and repair is not None and (repair.refused or not repair.halted)
+            if findings := diagnose(self.payload, self.roots.named, self.new_context(), error, fix=repairing):
+                publish.attach(error, Report(self.roots.title(), findings, epilogue=self.roots.epilogue))
+        except Exception as fault:
+            report_internal_error(fault)
+
+
+def _identity(code: Any) -> object:
+    """The same for each closure made from one `def`."""
+    inner = getattr(code, "__code__", None) if type(code).__name__ == "function" else None
+    return (inner.co_filename, inner.co_firstlineno) if inner else code.__name__
+
+
+def _take_back_descriptors(pickler: Any) -> None:
+    """Those that a failed message had already offered. Otherwise their peers would never see the end."""
+    sharer = sys.modules.get("multiprocessing.resource_sharer")
+    if sharer is None or not cpython.supports(cpython.DESCRIPTORS) or not sharer._resource_sharer._cache:
+        return
+    for _, obj in pickler.memo.copy().values():
+        if type(obj).__module__ == sharer.__name__ and (
+            entry := sharer._resource_sharer._cache.pop(obj._id[1], None)
+        ):
+            entry[1]()

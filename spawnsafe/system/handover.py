@@ -1,0 +1,77 @@
+"""Hands descriptors to a starting worker."""
+
+from __future__ import annotations
+
+import os
+import sys
+from multiprocessing import context, reduction
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+spawning_popen = context.get_spawning_popen
+set_spawning_popen = context.set_spawning_popen
+
+
+class Descriptor:
+    """Sent to a starting worker, this arrives as the worker's own descriptor for the same open file."""
+
+    def __init__(self, fd: int) -> None:
+        self.fd = fd
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if sys.platform == "win32":
+            import msvcrt
+
+            handle = spawning_popen().duplicate_for_child(msvcrt.get_osfhandle(self.fd))
+            return msvcrt.open_osfhandle, (handle, 0)
+        # A duplicate, because spawn rejects a descriptor that is passed twice.
+        duplicate = open(os.dup(self.fd), "rb", buffering=0)
+        hold_until_started(duplicate)
+        return _detach, (reduction.DupFd(duplicate.fileno()),)
+
+
+def _detach(handle: Any) -> int:
+    fd: int = handle.detach()
+    os.set_inheritable(fd, False)
+    return fd
+
+
+_held: dict[int, list[Any]] = {}
+
+
+def hold_until_started(file: Any) -> None:
+    from threading import get_ident
+
+    _held.setdefault(get_ident(), []).append(file)
+
+
+def release_held() -> None:
+    from threading import get_ident
+
+    for file in _held.pop(get_ident(), ()):
+        file.close()
+
+
+class DryRunPopen:
+    """Stands in for a starting worker, so that reducers run without duplicating anything."""
+
+    DupFd = int
+
+    def duplicate_for_child(self, fd: int) -> int:
+        return fd
+
+    def __enter__(self) -> None:
+        self._real = spawning_popen()
+        set_spawning_popen(self)  # type: ignore[arg-type]
+
+    def __exit__(self, *exc_info: object) -> None:
+        set_spawning_popen(self._real)
+
+
+def reducers() -> dict[type, Any]:
+    """The dispatch table that a pickler of multiprocessing would have now."""
+    from io import BytesIO
+
+    return dict(reduction.ForkingPickler(BytesIO()).dispatch_table)
