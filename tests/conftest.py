@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -9,12 +10,14 @@ import uuid
 from contextlib import suppress
 from dataclasses import dataclass
 from importlib.util import find_spec
+from pathlib import Path
 
 import psutil
 import pytest
 
 METHODS = multiprocessing.get_all_start_methods()
 PRELUDE = "import multiprocessing as mp, os, sys, threading, time, spawnsafe"
+WAITING = Path(__file__).parent / "programs" / "waiting.py"
 
 
 @dataclass
@@ -49,19 +52,41 @@ def survivors(mark):
     return list(filter(is_marked, psutil.process_iter()))
 
 
-class Workshop:
-    def __init__(self, folder):
-        self.folder, self.mark = folder, uuid.uuid4().hex
+class Runner:
+    """Runs programs in a folder of their own.
+
+    A `source` is either a program's text, or the name of a file in the `programs` folder beside the test.
+    """
+
+    def __init__(self, folder, programs):
+        self.folder, self.programs, self.mark = folder, programs, uuid.uuid4().hex
+        self.site_packages = folder / "site-packages"  # first on the path, once it exists
 
     def write(self, source, name="program.py"):
-        """Line 1 is the usual imports, so the source's first line is line 2."""
+        """A file is copied as it is. Text gets the usual imports as line 1, so its first line is line 2."""
         path = self.folder / name
         path.parent.mkdir(exist_ok=True)
-        path.write_text(PRELUDE + textwrap.dedent(source), encoding="utf-8")
+        if source.endswith(".py") and "\n" not in source:
+            shutil.copyfile(self.programs / source, path)
+            shutil.copy(WAITING, path.parent)
+        else:
+            path.write_text(PRELUDE + textwrap.dedent(source), encoding="utf-8")
         return name
+
+    def library(self, name, source):
+        """Writes a module that counts as an installed package, not as part of the program."""
+        self.write(source, self.site_packages / f"{name}.py")
+
+    def place_of(self, text):
+        """The first line of the program that holds the text, as a report names it."""
+        lines = (self.folder / "program.py").read_text(encoding="utf-8").splitlines()
+        return next(f"program.py:{number}" for number, line in enumerate(lines, 1) if text in line)
 
     def start(self, *arguments, env=None, **options):
         environment = {**os.environ, "TEST_MARK": self.mark, "PYTHONIOENCODING": "utf-8", **(env or {})}
+        if self.site_packages.exists():
+            path = [str(self.site_packages), environment.get("PYTHONPATH")]
+            environment["PYTHONPATH"] = os.pathsep.join(filter(None, path))
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         command = [sys.executable, "-u", *map(str, arguments)]
         return subprocess.Popen(
@@ -70,15 +95,20 @@ class Workshop:
 
     def python(self, *arguments, stdin="", timeout=90, **options):
         process = self.start(*arguments, **options)
-        out, err = process.communicate(stdin, timeout=timeout)
+        try:
+            out, err = process.communicate(stdin, timeout=timeout)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()
+            raise
         return Outcome(process.returncode, out, err)
 
-    def __call__(self, source, *flags, method="spawn", **options):
+    def __call__(self, source, *flags, args=(), method="spawn", **options):
         """Under `spawnsafe run`. TEST_FLAGS=--fast runs the whole suite in fast mode."""
         if method not in METHODS:
             pytest.skip(f"no {method} on this platform")
         flags = (*os.environ.get("TEST_FLAGS", "").split(), *flags, "--start-method", method)
-        return self.python("-m", "spawnsafe", "run", *flags, self.write(source), **options)
+        return self.python("-m", "spawnsafe", "run", *flags, self.write(source), *args, **options)
 
     def plainly(self, source, *arguments, **options):
         return self.python(self.write(source), *arguments, **options)
@@ -92,10 +122,13 @@ class Workshop:
 
 
 @pytest.fixture
-def run(tmp_path):
-    workshop = Workshop(tmp_path)
-    yield workshop
-    workshop.assert_no_survivors()
+def run(tmp_path, request, monkeypatch):
+    if request.node.get_closest_marker("unmeasured"):
+        for name in ("COVERAGE_PROCESS_CONFIG", "COVERAGE_FILE"):
+            monkeypatch.delenv(name, raising=False)
+    runner = Runner(tmp_path, request.path.parent / "programs")
+    yield runner
+    runner.assert_no_survivors()
 
 
 @pytest.fixture(params=[method for method in METHODS if method != "fork"])

@@ -26,10 +26,13 @@ def blocks(page, language):
 
 
 @pytest.mark.parametrize(("name", "culprit", "output"), EXAMPLES)
-def test_example(run, name, culprit, output):
-    script = ROOT / "examples" / f"{name}.py"
-    run.python("-m", "spawnsafe", "run", script).stopped(culprit)
-    run.python("-m", "spawnsafe", "run", "--fix", script).printed(*output)
+def test_an_example_is_explained(run, name, culprit, output):
+    run.python("-m", "spawnsafe", "run", ROOT / "examples" / f"{name}.py").stopped(culprit)
+
+
+@pytest.mark.parametrize(("name", "culprit", "output"), EXAMPLES)
+def test_an_example_is_repaired(run, name, culprit, output):
+    run.python("-m", "spawnsafe", "run", "--fix", ROOT / "examples" / f"{name}.py").printed(*output)
 
 
 def test_the_readmes_report_is_real(run):

@@ -619,7 +619,7 @@ def compressor(folder):
 
 if super not in copyreg.dispatch_table:  # pickle has learnt it in 3.14
 
-    @culprit("unknown", CARRIED, lambda parent: parent.__repr__()[:14], "<catalogue.Box", needs="dill")
+    @culprit("unknown", CARRIED, lambda parent: parent.__repr__()[:20], "<kinds.catalogue.Box", needs="dill")
     def super_object(folder):
         return super(Box, Box(1))
 

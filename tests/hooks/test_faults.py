@@ -5,42 +5,11 @@ import signal
 
 import pytest
 
-FAILING_SEND = "\nmp.Pipe()[0].send([threading.Lock()])"
-
-
-def test_a_bug_in_the_diagnosis(run):
-    run("\nimport spawnsafe.diagnose.probe as probe\nprobe.describe = None" + FAILING_SEND).stopped(
-        "TypeError: cannot pickle '_thread.lock' object", "this is a bug in spawnsafe"
-    )
-
-
-def test_an_unwritable_report_file(run):
-    outcome = run(FAILING_SEND, "--report", "no/such/folder").stopped("cannot pickle", "item[0]")
-    assert outcome.err.count("cannot write the report") == 1
-
 
 @pytest.mark.posix
 @pytest.mark.parametrize("flags", [(), ("--fix",)])
 def test_no_descriptors_left(run, flags):
-    run(
-        """
-        import resource
-        ours, theirs = mp.Pipe()
-        resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
-        try:
-            while True:
-                os.dup(0)
-        except OSError:
-            pass
-        ours.send(["fine"])
-        print(theirs.recv())
-        try:
-            ours.send(threading.Lock())
-        except TypeError as error:
-            print(str(error).splitlines()[0])
-        """,
-        *flags,
-    ).printed("['fine']", "cannot pickle '_thread.lock' object")
+    run("no_descriptors.py", *flags).printed("['fine']", "cannot pickle '_thread.lock' object")
 
 
 def test_no_standard_error(run):

@@ -6,12 +6,13 @@ import re
 from multiprocessing.reduction import ForkingPickler
 from pathlib import Path
 
-import catalogue
 import pytest
-from catalogue import CULPRITS, REFUSED, Box
 
 import spawnsafe
 from spawnsafe.kinds import classes, table
+
+from . import catalogue
+from .catalogue import CULPRITS, REFUSED, Box
 
 pytestmark = [pytest.mark.filterwarnings("ignore")]
 every_culprit = pytest.mark.parametrize(
@@ -62,7 +63,7 @@ def test_what_was_plainly_meant_to_be_used_is_refused(name, tmp_path):
 
 
 def test_the_manual_lists_every_kind_with_its_outcomes():
-    manual = (Path(__file__).parent.parent / "docs" / "kinds.md").read_text(encoding="utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "kinds.md").read_text(encoding="utf-8")
     rows = dict(re.findall(r"^\| `([^`]+)` \|[^|]*\| ([^|]*) \|", manual, re.MULTILINE))
     kinds = [*table.KINDS, classes.FAULTY_HOOK]
     assert {kind.name for kind in kinds if kind.fix} <= rows.keys()

@@ -2,25 +2,15 @@
 
 import pytest
 
-STREAMER = """
-    from service_streamer import Streamer
-    class Model:
-        def __init__(self):
-            self.lock = threading.RLock()
-        def predict(self, batch):
-            with self.lock:
-                return [2 * n for n in batch]
-    if __name__ == "__main__":
-        streamer = Streamer(Model().predict, batch_size=4, max_latency=0.01)
-        print(streamer.predict([1, 2, 3]))
-        streamer.destroy_workers()
-"""
+
+@pytest.mark.needs("service_streamer")
+def test_service_streamer_is_explained(run):
+    run("streamer.py").stopped("target.__self__._predict.__self__.lock", run.place_of("self.lock = "))
 
 
 @pytest.mark.needs("service_streamer")
-def test_service_streamer(run):
-    run(STREAMER).stopped("target.__self__._predict.__self__.lock", "program.py:5")
-    run(STREAMER, "--fix").printed("[2, 4, 6]")
+def test_service_streamer_is_repaired(run):
+    run("streamer.py", "--fix").printed("[2, 4, 6]")
 
 
 @pytest.mark.needs("service_streamer")
@@ -44,26 +34,21 @@ TABLES = """
 
 
 @pytest.mark.needs("multitables", "tables")
-def test_multitables(run):
+def test_multitables_is_explained(run):
     run(TABLES).stopped(
         "_Streamer__read_process", "args[3]   multitables.SharedCircBuf", "views shared memory"
     )
+
+
+@pytest.mark.needs("multitables", "tables")
+def test_multitables_is_repaired(run):
     run(TABLES, "--fix").printed("True")
 
 
 @pytest.mark.linux
 @pytest.mark.needs("torch")
 def test_torchrun(run):
-    script = run.write("""
-        import torch, torch.distributed as dist
-        from torch.utils.data import DataLoader
-        if __name__ == "__main__":
-            dist.init_process_group("gloo")
-            total = sum(DataLoader(range(3), num_workers=1, collate_fn=lambda rows: torch.tensor(rows), multiprocessing_context="spawn"))
-            dist.all_reduce(total)
-            os.write(1, b"%d\\n" % total.item())
-            dist.destroy_process_group()
-    """)
+    script = run.write("distributed.py")
     launcher = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1"]
     outcome = run.python(
         *launcher, "-m", "spawnsafe", "run", "--fix", script, env={"GLOO_SOCKET_IFNAME": "lo"}
@@ -116,6 +101,7 @@ def test_loky_still_hears_of_its_own_failures(run):
     """).printed("PicklingError")
 
 
+@pytest.mark.unmeasured
 @pytest.mark.needs("coverage")
 @pytest.mark.parametrize("flags", ["--fix", "--fast"])
 def test_coverage_still_measures_workers(run, flags):
@@ -144,7 +130,8 @@ def test_a_programs_own_serializer_is_respected(run, order):
     run.plainly(f"""
         import cloudpickle
         def patch():
-            mp.reduction.ForkingPickler.dumps = classmethod(lambda cls, obj, protocol=None: cloudpickle.dumps(obj))
+            dumps = classmethod(lambda cls, obj, protocol=None: cloudpickle.dumps(obj))
+            mp.reduction.ForkingPickler.dumps = dumps
         {order}
         if __name__ == "__main__":
             (queue := mp.Queue()).put(lambda: 1)

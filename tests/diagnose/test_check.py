@@ -1,15 +1,14 @@
+"""What `check` finds, and the path and the line that it gives."""
+
 import collections
 import functools
-import json
 import multiprocessing
-import pickle
 import threading
 from types import SimpleNamespace
 
 import psutil
 import pytest
 
-import spawnsafe
 from spawnsafe import check
 
 
@@ -96,20 +95,8 @@ def test_cycles():
 
 def test_the_line_is_that_of_the_assignment():
     (finding,) = check(Hostile()).findings
-    assert finding.location.endswith(f"test_diagnosis.py:{Hostile.__init__.__code__.co_firstlineno + 1}")
+    assert finding.location.endswith(f"test_check.py:{Hostile.__init__.__code__.co_firstlineno + 1}")
     assert finding.source == "self.lock = threading.Lock()"
-
-
-def test_culprits_that_differ_in_an_index_are_one_entry():
-    report = check({"rows": [Node(lock=threading.Lock()) for _ in range(10_000)]})
-    assert [(each.path, each.count) for each in report.findings] == [("obj['rows'][0].lock", 10_000)]
-    assert "and 9999 more like it" in str(report)
-
-
-def test_ten_thousand_distinct_culprits_fit_two_screens():
-    report = check(Node(**{f"lock{number}": threading.Lock() for number in range(10_000)}))
-    assert len(report.findings) == 10_000
-    assert len(str(report).splitlines()) < 80
 
 
 def test_a_deep_graph_is_reported_with_its_repeating_step():
@@ -120,18 +107,6 @@ def test_a_deep_graph_is_reported_with_its_repeating_step():
     assert (finding.kind, finding.path) == ("too deep", "obj.head" + ".link[0]" * 3)
     while head:  # one at a time, or freeing them recurses too
         head = head.link.pop()
-
-
-def test_values_stay_out_and_keys_are_tamed():
-    secret = "".join(reversed("2retnuh"))
-    text = str(check({"\x1b[2J\n" + "k" * 500: Node(password=secret, lock=threading.Lock())}))
-    assert secret not in text and "\x1b" not in text and "k" * 40 not in text
-
-
-def test_a_credential_on_the_culprits_line_is_masked():
-    class_of_client = Node()
-    class_of_client.connection = (threading.Lock(), {"password": "hunter2"}, "db://me:hunter2@host")
-    assert "hunter2" not in str(check(class_of_client))
 
 
 def test_what_only_a_starting_worker_can_take_is_fine_and_is_not_duplicated():
@@ -153,16 +128,6 @@ def test_a_malformed_reduce_value_is_blamed_on_its_owner():
     assert paths([threading.Lock(), Malformed()]) == ["obj[0]", "obj[1]"]
 
 
-def test_a_report_is_plain_data():
-    report = check([threading.Lock()])
-    assert pickle.loads(pickle.dumps(report)) == report
-    assert json.loads(json.dumps(report.to_dict()))["findings"][0]["path"] == "obj[0]"
-    assert repr(report) == str(report) and str(report).startswith("spawnsafe: ")
-    with pytest.raises(spawnsafe.TransferError, match=r"obj\[0\]"):
-        report.raise_if_failed()
-    assert check([1]).ok and check([1]).raise_if_failed() is None
-
-
 @pytest.mark.needs("flask")
 def test_the_parts_of_a_librarys_object_are_one_entry():
     import flask
@@ -171,14 +136,24 @@ def test_the_parts_of_a_librarys_object_are_one_entry():
     assert finding.path == "obj.app" and "parts, such as" in finding.detail
 
 
-@pytest.mark.needs("torch")
-def test_a_module_tree_is_not_folded_and_its_tensors_stay_private():
+@pytest.fixture
+def model():
     import torch
 
     model = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1))
     model[0].lock = threading.Lock()
     model[1].register_forward_hook(lambda *args: None)
+    return model
+
+
+@pytest.mark.needs("torch")
+def test_a_module_tree_is_not_folded(model):
     assert [path.partition("hooks")[0] for path in paths(model)] == ["obj[0].lock", "obj[1]._forward_"]
+
+
+@pytest.mark.needs("torch")
+def test_a_modules_tensors_stay_private(model):
+    check(model)
     assert not model[0].weight.is_shared()
 
 

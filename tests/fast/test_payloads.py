@@ -1,0 +1,59 @@
+"""Payloads and their buffers travel in files."""
+
+import signal
+
+import pytest
+
+
+def test_start_does_not_wait_for_the_import(run):
+    run(
+        """
+        if __name__ != "__main__":
+            while not os.path.exists("started"):
+                time.sleep(0.01)
+        else:
+            (worker := mp.Process(target=len, args=(bytes(5_000_000),))).start()
+            os.mkdir("started")
+            worker.join()
+            print(worker.exitcode)
+        """,
+        "--fast",
+    ).printed("0")
+
+
+@pytest.mark.needs("numpy")
+def test_buffers_are_private_and_never_stale(run, afresh):
+    run("private_buffers.py", "--fast", method=afresh).printed(
+        "0 0 0", "0 0 0", "1 0 1", "1 2 1", "3.0"
+    ).quietly()
+
+
+@pytest.mark.needs("numpy")
+def test_arrays_arrive_as_they_do_without_it(run):
+    run("array_layouts.py", "--fast").printed(*run("array_layouts.py").out.splitlines())
+
+
+@pytest.mark.linux
+@pytest.mark.needs("numpy")
+def test_a_buffer_is_stored_once_and_released_with_its_array(run):
+    run("stored_buffers.py", "--fast").printed("[(0, 0)]", "[]")
+
+
+@pytest.mark.linux
+@pytest.mark.needs("numpy")
+def test_nothing_is_left_after_sigkill(run):
+    (temporary := run.folder / "tmp").mkdir()
+    script = run.write("""
+        import numpy
+        def work(array):
+            print("up")
+            mp.parent_process().join()
+        if __name__ == "__main__":
+            mp.get_context("spawn").Process(target=work, args=(numpy.ones(1_000_000),)).start()
+            time.sleep(60)
+    """)
+    parent = run.start("-m", "spawnsafe", "run", "--fast", script, env={"TMPDIR": str(temporary)})
+    assert parent.stdout.readline() == "up\n"
+    parent.send_signal(signal.SIGKILL)
+    parent.communicate(timeout=20)
+    assert not list(temporary.iterdir())

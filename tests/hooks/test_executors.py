@@ -1,0 +1,23 @@
+"""`ProcessPoolExecutor`."""
+
+
+def test_a_task_that_fails_to_pickle_as_its_executor_shuts_down_still_raises(run):
+    """Python 3.12 and 3.13.0 deadlock if the shutdown comes just after the task is struck off."""
+    run(
+        """
+        from concurrent.futures import ProcessPoolExecutor
+        class Pending:
+            get = staticmethod(lambda key: pending.get(key))
+            def pop(self, *arguments):
+                work = pending.pop(*arguments)
+                executor.shutdown(wait=False)
+                time.sleep(0.5)
+                return work
+        if __name__ == "__main__":
+            executor = ProcessPoolExecutor(1)
+            executor.submit(int).result()
+            pending, executor._call_queue.pending_work_items = executor._pending_work_items, Pending()
+            print("1. args[0] " in str(executor.submit(print, threading.Lock()).exception()))
+        """,
+        timeout=30,
+    ).printed("True")

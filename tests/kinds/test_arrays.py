@@ -1,0 +1,29 @@
+"""Arrays that view shared memory."""
+
+import pytest
+
+
+@pytest.mark.needs("numpy")
+def test_a_view_that_is_copied_gets_a_warning(run, afresh):
+    run("shared_views.py", method=afresh).printed(*["[0, 0, 0, 0]"] * 3).said(
+        "TransferWarning", "args[0][0]", "copy"
+    )
+
+
+@pytest.mark.needs("numpy")
+def test_fix_mode_keeps_a_view_shared(run, afresh):
+    run("shared_views.py", "--fix", method=afresh).printed(*["[0, 7, 0, 7]"] * 3)
+
+
+@pytest.mark.needs("numpy")
+def test_a_view_on_a_queue_is_a_snapshot_as_under_fork(run):
+    run(
+        """
+        import numpy
+        view, queue = numpy.frombuffer(mp.RawArray("B", 1), "B"), mp.SimpleQueue()
+        queue.put(view)
+        view[0] = 1
+        print(queue.get())
+        """,
+        "--fix",
+    ).printed("[0]").quietly()

@@ -1,0 +1,69 @@
+"""What `--fix` does to a payload as a whole."""
+
+
+def test_repairs_work_in_both_directions_and_are_announced_once(run, method):
+    outcome = run("both_directions.py", "--fix", method=method).printed(
+        "{(True, True, 10)} 0", "[0, 1, 2, 3, 4, 5]", "7", "8"
+    )
+    assert outcome.err.count("return lambda: n") == 1 and outcome.err.count("def task(item)") == 1
+
+
+def test_a_repair_is_one_pass(run, afresh):
+    run("one_pass.py", "--fix", method=afresh).printed("[1, 2]", "end")
+
+
+def test_a_copy_does_not_clean_up_what_the_sender_owns(run):
+    run(
+        """
+        class Scratch:
+            def __init__(self):
+                self.lock, self.path = threading.Lock(), "scratch"
+                os.mkdir(self.path)
+            def __del__(self, remove=os.rmdir):
+                remove(self.path)
+        if __name__ == "__main__":
+            scratch = Scratch()
+            (worker := mp.Process(target=id, args=(scratch,))).start()
+            worker.join()
+            print(os.path.exists("scratch"))
+        """,
+        "--fix",
+    ).printed("True")
+    assert not (run.folder / "scratch").exists()
+
+
+def test_a_program_that_handles_the_failure_keeps_its_own_way(run):
+    run(
+        """
+        import pickle
+        if __name__ == "__main__":
+            seen = []
+            with mp.Pool(1) as pool:
+                try:
+                    pool.map(lambda n: seen.append(n), [1])
+                except (pickle.PicklingError, AttributeError):
+                    seen.append("here")
+            print(seen)
+        """,
+        "--fix",
+    ).printed("['here']").quietly()
+
+
+def test_registered_reducers_reach_children(run, afresh):
+    run(
+        """
+        import sqlite3, zlib
+        def work(kit, results):
+            results.put([kit[0].execute("select 1").fetchone(), sqlite3.connect(":memory:")])
+        if __name__ == "__main__":
+            spawnsafe.register("sqlite3.Connection", lambda connection: (connect, (":memory:",)))
+            def connect(path):
+                return sqlite3.connect(path)
+            results = mp.Queue()
+            mp.Process(target=work, args=([sqlite3.connect(":memory:")], results)).start()
+            row, connection = results.get()
+            print(row, connection.execute("select 2").fetchone())
+        """,
+        "--fix",
+        method=afresh,
+    ).printed("(1,) (2,)")
