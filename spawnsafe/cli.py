@@ -63,7 +63,10 @@ def _parse(words: list[str]) -> tuple[dict[str, str], list[str]]:
 
 
 def _start_report(path: str) -> str:
-    """An unwritable report is no reason not to run the program. Of torchrun's ranks, none may empty it."""
+    """Empties the report file, unless this is one of torchrun's ranks.
+
+    If it cannot, the program still runs.
+    """
     path = os.path.abspath(path)
     try:
         open(path, "a" if "LOCAL_RANK" in os.environ else "w").close()

@@ -68,7 +68,7 @@ def _is_launchers(namespace: dict, launcher: ModuleType) -> bool:
 
 
 def _put_first_on_path(folder: str, *, always: bool = False) -> None:
-    """In place of the entry that Python made for the launcher, unless -I or -P forbids one."""
+    """Replaces the entry that Python made for the launcher, unless -I or -P forbids one."""
     if not (sys.flags.isolated or getattr(sys.flags, "safe_path", False)):
         sys.path[0] = folder
     elif always:
@@ -112,7 +112,10 @@ def find_script(command: list[str]) -> Program:
 
 
 def find_module(command: list[str]) -> Program:
-    """It is looked for only once spawnsafe is installed, since that imports its packages."""
+    """The program for `-m`.
+
+    It is looked for only once spawnsafe is installed, since that imports its packages.
+    """
     _put_first_on_path(os.getcwd())
     sys.argv[:] = ["-m", *command[1:]]
 

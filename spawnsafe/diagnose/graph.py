@@ -56,7 +56,10 @@ def pair_edges(pairs: list) -> Iterator[Edge]:
 
 
 def attribute_edges(attributes: dict) -> Iterator[Edge]:
-    """A torch module keeps its layers in tables, though users write them as attributes."""
+    """An edge for each attribute.
+
+    A torch module keeps its layers in tables, though users write them as attributes.
+    """
     is_module = all(table in attributes for table in _TORCH_TABLES)
     for name, value in list(dict.items(attributes)):
         if is_module and name in _TORCH_TABLES and issubclass(type(value), dict):

@@ -63,7 +63,9 @@ class _Probe(pickle.Pickler):
         return (bare or module.startswith(_EFFECTFUL)) and find_kind(obj, self.context) is None
 
     def _fails_only_when_repeated(self, decision: Decision) -> bool:
-        """A `__getstate__` that deletes attributes is not at fault if it fails when asked again."""
+        """Whether the error is that of a `__getstate__` which deletes attributes, and was asked a second
+        time.
+        """
         error = decision.error
         return (
             self.original is not None

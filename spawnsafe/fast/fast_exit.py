@@ -42,7 +42,7 @@ def _may_have_work_to_finish(cls: type) -> bool:
 
 
 def leave(code: int) -> None:
-    """The last atexit function. It returns, and Python ends as usual, if any object might care."""
+    """Ends the process at once, as the last atexit function. It returns instead if any object might care."""
     objects: list[Any] = gc.get_objects()  # the worker's own, since the template's are frozen
     special = [each for each in objects if type(each) in _SPECIAL]
     suspended = (each.gi_frame for each in special if type(each) is GeneratorType)

@@ -33,7 +33,7 @@ def open_files() -> dict[str, str]:
 
 
 def reason_unsafe(files_before: dict[str, str]) -> str | None:
-    """Asked in the template, after its imports."""
+    """Why the template, after its imports, cannot be forked. None if it can."""
     opened = [target for fd, target in open_files().items() if files_before.get(fd) != target]
     torch = sys.modules.get("torch")
     if any(target.startswith(("/dev/nvidia", "/dev/kfd")) for target in opened) or (
@@ -56,7 +56,7 @@ def reason_unsafe(files_before: dict[str, str]) -> str | None:
 
 
 def _has_threads() -> bool:
-    """After a trial fork, as OpenBLAS stops its threads for one, and starts them again when it needs them."""
+    """Whether threads remain after a trial fork. OpenBLAS stops its own for one, and restarts them later."""
     import threading
     import time
     import warnings

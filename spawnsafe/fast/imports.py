@@ -57,7 +57,7 @@ def _wanted_by_script(path: str | None) -> list[str]:
 
 
 def wanted_by(process: object) -> list[str]:
-    """In the order in which the script imports them."""
+    """The installed modules that this worker will import, in the order in which the script does."""
     code = code_in(process)
     if reimport.script_path() is None:  # its functions go by value, with the modules that they use
         code += Reach(every_method=True).add(code).globals.values()

@@ -20,7 +20,10 @@ _SMALLEST_SHARED = 1 << 16
 
 
 def _reduce_array(array: Any) -> Any:
-    """Protocol 5 would change more than where the bytes are: it keeps an array read-only or byte-swapped."""
+    """Pickles a large array out of band, and any other as plain spawn does.
+
+    Protocol 5 would change more than where the bytes are: it keeps an array read-only or byte-swapped.
+    """
     if array.nbytes < _SMALLEST_SHARED or not array.dtype.isnative:
         return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     if not array.flags.writeable and pickle.DEFAULT_PROTOCOL < 5:
@@ -50,7 +53,10 @@ class PayloadWriter:
             self.pickler.dispatch_table.setdefault(sys.modules["numpy"].ndarray, _reduce_array)
 
     def finish(self) -> PayloadReader:
-        """Writes the files, and returns their reader. That keeps the files open until the worker has been given them."""
+        """Writes the files, and returns their reader.
+
+        That keeps the files open until the worker has been given them.
+        """
         file = AnonymousFile()
         file.append(self.stream.getbuffer())
         if not self._buffers:

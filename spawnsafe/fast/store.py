@@ -49,7 +49,10 @@ _storing = threading.Lock()
 
 
 def _equal(stored: memoryview, data: memoryview) -> bool:
-    """memcmp on two threads, since ctypes lets go of the GIL. A memoryview compares item by item."""
+    """Whether two buffers hold the same bytes.
+
+    It uses memcmp on two threads, since ctypes lets go of the GIL. A memoryview compares item by item.
+    """
     if data.readonly:
         step = 1 << 18
         return all(
@@ -78,7 +81,10 @@ def _is_current(copy: Copy, data: memoryview, batch: object) -> bool:
 
 
 def _drop(key: tuple, copies: dict[tuple, Copy] = _copies) -> None:
-    """A segment that is mostly dead is given up, and what lives in it is stored again when next sent."""
+    """Forgets a copy.
+
+    A segment that is mostly dead is given up, and what lives in it is stored again when next sent.
+    """
     if (dead := copies.pop(key, None)) is not None:
         rest = {other: copy for other, copy in list(copies.items()) if copy.segment is dead.segment}
         if 2 * sum(copy.length for copy in rest.values()) < dead.segment.size:

@@ -43,7 +43,10 @@ class Template:
             self.stop()
 
     def _launch(self, modules: list[str], answer: int) -> None:
-        """Its socket is unlinked at once, so that even SIGKILL leaves nothing on disk."""
+        """Starts the template.
+
+        Its socket is unlinked at once, so that even SIGKILL leaves nothing on disk.
+        """
         config = current_process()._config  # type: ignore[attr-defined]
         with ExitStack() as cleanup:
             if config.get("tempdir") is None:
@@ -56,7 +59,7 @@ class Template:
                 os.unlink(address)
 
     def _ensure_running(self, modules: list[str], answer: int) -> None:
-        """Runs the server's own method with a `util` that adds our boot code, as it takes no such argument."""
+        """Runs the server's own method, with a `util` that adds our boot code."""
 
         def spawn_server(path: bytes, args: list, passfds: list[int]) -> int:
             return util.spawnv_passfds(
@@ -88,7 +91,10 @@ class Template:
         return Popen(process, self, method)
 
     def let_go(self) -> int | None:
-        """The template exits once nobody holds the other end of this pipe."""
+        """Closes our end of the template's pipe, and returns its pid.
+
+        The template exits once nobody holds the other end of this pipe.
+        """
         pid, self.server._forkserver_pid = self.server._forkserver_pid, None
         if pid is not None:
             os.close(self.server._forkserver_alive_fd)

@@ -25,7 +25,7 @@ _choosing = threading.Lock()
 
 
 def _server_is_warm_already() -> bool:
-    """The program has its own preload list, or this Python's fork server imports the script."""
+    """Whether the program has its own preload list, or the fork server imports the script, as from 3.14."""
     from multiprocessing import forkserver
 
     imports_script = "init_main_from_path" in forkserver.ForkServer.ensure_running.__code__.co_consts

@@ -68,7 +68,10 @@ def _import_all(modules: list[str]) -> set[str]:
 
 
 def _exit(code: int) -> None:
-    """A fork server's child ends in os._exit. A spawned one runs its atexit functions first."""
+    """Exits as a spawned worker does.
+
+    A fork server's child ends in os._exit. A spawned one runs its atexit functions first.
+    """
     global _exit_code
     sys.exit(_exit_code := code)
 

@@ -17,7 +17,10 @@ _ABSENT = object()
 
 
 def hide_our_frames(error: BaseException) -> None:
-    """They would only come between the user and the lines that matter."""
+    """Takes spawnsafe's frames out of the traceback.
+
+    They would only come between the user and the lines that matter.
+    """
     kept, entry = [], error.__traceback__
     while entry:
         if not entry.tb_frame.f_globals.get("__name__", "").startswith("spawnsafe."):
@@ -30,7 +33,7 @@ def hide_our_frames(error: BaseException) -> None:
 
 
 class Patches:
-    """Also an import finder, for as long as some module is awaited."""
+    """A set of patches. It is also an import finder, for as long as some module is awaited."""
 
     def __init__(self) -> None:
         self._applied: list[tuple[object, str, object, object]] = []
@@ -66,7 +69,10 @@ class Patches:
             patch(module, self)
 
     def undo(self) -> None:
-        """A patch that someone else has since wrapped stays where it is. Ours do nothing while we are off."""
+        """Puts the originals back.
+
+        A patch that someone else has since wrapped stays where it is. Ours do nothing while we are off.
+        """
         self._stop_waiting()
         atexit.unregister(self._stop_waiting)
         for owner, name, original, value in reversed(self._applied):

@@ -28,7 +28,7 @@ def is_unpatched(function: Any) -> bool:
 
 
 def is_ours() -> bool:
-    """False if the program has put a serializer of its own in place, before us or after."""
+    """Whether messages pass through our `dumps`, and not through a serializer of the program's."""
     return getattr(ForkingPickler.dumps, "__func__", None) is _dumps
 
 

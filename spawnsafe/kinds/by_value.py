@@ -78,7 +78,7 @@ def revive(token: bytes | None, address: tuple[str, str, int] | None, make: Any,
 
 
 def _own_version(module: str, qualified: str, senders_id: int) -> Any:
-    """This process may have loaded the module for itself, or have been forked with the definition."""
+    """This process's own definition, if it has loaded the module itself or was forked with it."""
     found = namespaces.find(module, qualified)
     is_real = module not in MAIN_NAMES and namespaces.STAND_IN not in module_vars(sys.modules.get(module))
     return found if is_real or id(found) == senders_id else None
@@ -148,7 +148,7 @@ def _detached(namespace: dict, context: SendContext) -> dict:
 
 
 def _submodules(package: types.ModuleType, mentioned: set[str]) -> Iterator[types.ModuleType]:
-    """`import xml.dom` binds only `xml`."""
+    """The submodules that the code names, since `import xml.dom` binds only `xml`."""
     for name in mentioned:
         if type(module := sys.modules.get(f"{package.__name__}.{name}")) is types.ModuleType:
             yield module
@@ -192,7 +192,10 @@ def _dissect_function(function: Any, context: SendContext) -> Reduction:
 
 
 def _sentinel(default: object, home: str) -> object:
-    """In `def get(key, default=MISSING)`, the default must stay the module's own object."""
+    """What to send for a default.
+
+    In `def get(key, default=MISSING)`, the default must stay the module's own object.
+    """
     if type(default) is object:
         for name, value in list(namespaces.globals_of(home).items()):
             if value is default and reimport.is_fixed_at_import(home, name):

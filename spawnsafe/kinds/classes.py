@@ -68,12 +68,12 @@ def _revive_exception(cls: Any, args: tuple, original_args: tuple) -> BaseExcept
 
 
 def _is_asked_for_setstate(obj: object, context: SendContext) -> bool:
-    """On load, pickle asks the still empty object for `__setstate__`, and so runs its `__getattr__`."""
+    """Whether pickle's search for `__setstate__` on the still empty object would run its `__getattr__`."""
     return defining_class(type(obj), "__setstate__") is None and not issubclass(type(obj), type)
 
 
 def _forwards_blindly(obj: object, context: SendContext) -> bool:
-    """Its `__getattr__` does nothing but look inside one attribute, as in `getattr(self.inner, name)`."""
+    """Whether its `__getattr__` only looks inside one attribute, as in `getattr(self.inner, name)`."""
     hook = class_attribute(type(obj), "__getattr__")
     if (
         type(hook) is not FunctionType

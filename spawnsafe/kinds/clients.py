@@ -51,7 +51,7 @@ _environments: dict[object, Any] = {}
 
 
 def _reopen_lmdb(identity: files.Identity, options: dict) -> Any:
-    """LMDB forbids a process to open one environment twice."""
+    """Opens the environment, or returns the one that is open: LMDB forbids a process a second."""
     import lmdb
 
     try:

@@ -62,7 +62,7 @@ def _label(obj: Any) -> str:
 
 
 def _private_name(obj: Any) -> tuple[type, str] | None:
-    """`Reader.__read` is stored as `_Reader__read`."""
+    """The class and the stored name of a private method: `Reader.__read` is `_Reader__read`."""
     module, qualified = name_of(obj)
     *outer, name = qualified.split(".")
     if not outer or not name.startswith("__"):
@@ -174,7 +174,7 @@ def _is_lost_method(method: Any, context: SendContext) -> bool:
 
 
 def _is_of_unfinished_class(method: Any, context: SendContext) -> bool:
-    """A class that travels by value may hold its own bound methods, which load before its attributes do."""
+    """Whether it is bound to a class that travels by value, and so loads before that class's attributes."""
     return id(method.__self__) in context.shared.get("classes by value", ())
 
 

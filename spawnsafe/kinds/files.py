@@ -60,7 +60,7 @@ def _standard_name(stream: object) -> tuple[str, bool] | None:
 
 
 def _is_console(stream: Any) -> bool:
-    """A file that the program has put in place of sys.stdout is still that file."""
+    """Whether it is a real standard stream, and not a file that the program has put in its place."""
     try:
         return type(stream) is not io.TextIOWrapper or type(stream.name) is int or stream.fileno() <= 2
     except (AttributeError, ValueError):
@@ -79,7 +79,7 @@ def _standard_stream(name: str, binary: bool) -> Any:
 
 
 class _Appender(io.BufferedWriter):
-    """Workers exit, or are terminated, without flushing their files."""
+    """A writer that flushes each write, as workers exit or are terminated without flushing."""
 
     def write(self, data: Any) -> int:
         count = super().write(data)
@@ -127,7 +127,7 @@ def _reopen(identity: Identity, mode: str, position: int, buffered: bool) -> Any
 
 
 def _newline(text: Any) -> str | None:
-    """The `newline=` argument has no attribute, but the wrapper holds it right after its codec."""
+    """The file's `newline=` argument. It has no attribute, but the wrapper holds it after its codec."""
     held = gc.get_referents(text)
     codec_types = (io.IncrementalNewlineDecoder, codecs.IncrementalDecoder, codecs.IncrementalEncoder)
     last = max(at for at, each in enumerate(held) if isinstance(each, codec_types))
@@ -225,7 +225,10 @@ def _reopen_npz(identity: Identity, allow_pickle: bool) -> Any:
 
 
 def _carry_handler(handler: Any, context: SendContext) -> Reduction:
-    """A handler flushes each record, so at a worker's start it can share even a file opened with 'w'."""
+    """Sends a log handler with its stream.
+
+    A handler flushes each record, so at a worker's start it can share even a file opened with 'w'.
+    """
     function, args, state = handler.__reduce_ex__(context.protocol)[:3]
     state = dict(state)
     if "baseFilename" in state:

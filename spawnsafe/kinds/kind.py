@@ -122,7 +122,7 @@ SINK = _Sink()
 
 
 def fails_alone(obj: object, context: SendContext) -> bool:
-    """For types that pickle in some states or versions. Plain pickle duplicates no descriptor."""
+    """Whether plain pickle, which duplicates no descriptor, fails on this one object."""
     try:
         pickle.Pickler(SINK, context.protocol).dump(obj)
     except Exception:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def _import_dill() -> Any:
-    """Importing dill teaches pickle's own tables about locks and files, so they are put back."""
+    """Imports dill, and takes back what that teaches pickle's own tables about locks and files."""
     tables: list[Any] = [pickle._Pickler.dispatch, copyreg.dispatch_table]
     before = [dict(table) for table in tables]
     try:

@@ -67,14 +67,17 @@ def _is_foreign_extension(cls: type) -> bool:
 
 
 def label(pairs: list[tuple[object, str]]) -> None:
-    """Paths are known only once the whole payload has been pickled, so reports arrive after it."""
+    """Gives each placeholder its report.
+
+    Paths are known only once the whole payload has been pickled, so reports arrive after it.
+    """
     for placeholder, text in pairs:
         if type(placeholder) is Placeholder:
             facts(placeholder)[2] = text
 
 
 def rebuild_or_leave(function: Callable[..., Any], args: tuple, module: str, name: str) -> Any:
-    """A file that has gone since it was sent only matters if the worker uses it."""
+    """Reopens a file, or gives a placeholder: one that has gone matters only if the worker uses it."""
     try:
         return function(*args)
     except Exception as error:
@@ -85,5 +88,5 @@ def rebuild_or_leave(function: Callable[..., Any], args: tuple, module: str, nam
 
 
 def attribute_of(owner: object, name: str) -> Any:
-    """A stored `file.write` is left behind with its file."""
+    """`getattr`, except that a stored `file.write` is left behind with its file."""
     return owner if type(owner) is Placeholder else getattr(owner, name)

@@ -50,7 +50,7 @@ def is_primitive(obj: object) -> bool:
 
 
 def must_outlive_start(obj: object) -> bool:
-    """Connections need not, and their other ends would wait the longer for them to close."""
+    """Whether the parent must keep this until the worker has opened it. A connection it need not."""
     module = class_module(type(obj))
     return module == "multiprocessing.synchronize" or is_shared_ctypes(obj)
 

@@ -75,7 +75,10 @@ def adopt(parents: dict[str, Callable[[Any], Any]]) -> None:
 
 
 def _registered_kinds(base: type) -> list[Kind]:
-    """A class is known by where it is defined, and by any package above that which exports it."""
+    """The kinds for a reducer that the user has registered.
+
+    A class is known by where it is defined, and by any package above that which exports it.
+    """
     module, name = canonical(class_module(base)), class_name(base)
     for key, reducer in registered.items():
         package, _, exported = key.rpartition(".")
@@ -121,7 +124,7 @@ def kinds_of(cls: type) -> list[Kind]:
 
 
 def _keeps_nature(base: type) -> bool:
-    """These libraries' subclasses have hooks that still end in the base class's way of pickling."""
+    """Whether this class's hooks still end in its base class's way of pickling."""
     return class_module(base).partition(".")[0] in (
         "builtins",
         "_io",

@@ -62,7 +62,7 @@ def _thread_values(local: Any) -> list[dict]:
 
 
 def _is_helper(thread: threading.Thread) -> bool:
-    """Queues and pools pickle in threads of their own."""
+    """Whether it is one of the threads in which queues and pools pickle."""
     code = getattr(getattr(thread, "_target", None) or type(thread).run, "__code__", None)
     return thread is not threading.main_thread() and code is not None and is_standard_file(code.co_filename)
 
@@ -77,7 +77,10 @@ def _local_values(local: Any) -> dict:
 
 
 def _carry_local(local: Any, context: SendContext) -> Reduction:
-    """The worker's thread gets the sender's values, and its other threads start empty, as under fork."""
+    """Sends a thread-local.
+
+    The worker's thread gets the sender's values, and its other threads start empty, as under fork.
+    """
     if class_attribute(type(local), "__slots__"):
         raise Unmovable("its slots are shared by all threads")
     held = gc.get_referents(local)

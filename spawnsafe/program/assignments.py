@@ -57,7 +57,7 @@ def _scopes(filename: str, skipped: set[tuple[str, int]]) -> Iterator[tuple[bool
 def likeliest(
     path: list[str], files: list[str], workers: set[tuple[str, int]], calls: tuple[str, ...] = ()
 ) -> tuple[bool, Place | None]:
-    """Whether there is a later write; and the write outside the worker's functions that best fits the path, or else its definition.
+    """Whether there is a write after the import, and the line that fits the path best.
 
     The first file is that of the definition. With `calls`, only those methods and rebinding count.
     """

@@ -13,7 +13,10 @@ if TYPE_CHECKING:
 
 
 class _Interruption(Exception):
-    """`__set_name__` is called once a class is complete, and before `__init_subclass__`."""
+    """Ends the making of a class.
+
+    `__set_name__` is called once a class is complete, and before `__init_subclass__`.
+    """
 
     cls: Any = None
 
@@ -23,7 +26,10 @@ class _Interruption(Exception):
 
 
 def empty_class(metaclass: type, qualified: str, bases: tuple, module: str, slots: list[str] | None) -> Any:
-    """Neither the metaclass nor `__init_subclass__` sees it. What they did arrives with its attributes."""
+    """Makes a class with no attributes.
+
+    Neither the metaclass nor `__init_subclass__` sees it. What they did arrives with its attributes.
+    """
     interruption = _Interruption()
     names = {"__module__": module, "__qualname__": qualified, "_spawnsafe_interruption": interruption}
     with suppress(_Interruption, RuntimeError):  # up to Python 3.11 the one is wrapped in the other

@@ -61,7 +61,10 @@ def functions_in(namespace: dict) -> Iterator[FunctionType]:
 
 
 def globals_of(module: str) -> dict:
-    """multiprocessing runs the script in one dict, and then copies that into `__main__`."""
+    """A module's live globals.
+
+    multiprocessing runs the script in one dict, and then copies that into `__main__`.
+    """
     if module not in MAIN_NAMES:
         return module_vars(sys.modules.get(module))
     main = sys.modules["__main__"]

@@ -23,7 +23,10 @@ def script_path() -> str | None:
 
 
 def is_from_stdin() -> bool:
-    """multiprocessing takes "<stdin>" for a path, and each worker fails to open it."""
+    """Whether the script was piped in.
+
+    multiprocessing takes "<stdin>" for a path, and each worker fails to open it.
+    """
     return module_vars(sys.modules["__main__"]).get("__file__") == "<stdin>"
 
 
@@ -87,7 +90,7 @@ def can_import(name: str) -> bool:
 
 
 def _is_on_path(name: str, filename: str) -> bool:
-    """The usual case, without the cost of asking the finders."""
+    """Whether the file lies under an entry of sys.path. That is the usual case, and needs no finder."""
     tail = os.sep + name.replace(".", os.sep)
     folder = filename.removesuffix(f"{os.sep}__init__.py").removesuffix(".py")
     return folder.endswith(tail) and folder[: -len(tail)] in sys.path
@@ -137,7 +140,7 @@ def is_redefined(module: str, name: str) -> bool:
 
 
 def surely_lacks(module: str, name: str) -> bool:
-    """A module loaded by path is never sure: the worker's import of the script may load it too."""
+    """Whether a worker's script is sure not to define this name."""
     if module not in MAIN_NAMES:
         return False
     if (path := script_path()) is None:

@@ -52,7 +52,7 @@ def statements_from(module: CodeType, names: dict, line: int) -> list[tuple[Code
 
 
 def _literals(statement: ast.stmt) -> list:
-    """None of an `if`, which may be the main guard."""
+    """The literal arguments of a statement's calls. An `if` has none, as it may be the main guard."""
     calls = (
         []
         if isinstance(statement, ast.If)

@@ -27,7 +27,7 @@ def find(token: bytes | None) -> Any:
 
 
 def remember(definition: object, token: bytes | None, *, received: bool) -> None:
-    """`received` says that it was built here from what another process sent."""
+    """Notes a definition's token. `received` says that it was built here from what another process sent."""
     if received:
         _received[id(definition)] = definition
     if token:

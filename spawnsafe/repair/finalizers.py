@@ -12,13 +12,16 @@ _copies: set[int] = set()
 
 
 def has_finalizer(cls: type) -> bool:
-    """multiprocessing and torch give their copies resources of their own to release."""
+    """Whether a copy's `__del__` could clean up what the sender owns.
+
+    multiprocessing and torch give their copies resources of their own to release.
+    """
     ours = class_module(cls).partition(".")[0] in ("multiprocessing", "torch")
     return not ours and type(class_attribute(cls, "__del__")) is FunctionType
 
 
 def skip_del(copies: list[Any]) -> None:
-    """Under fork a worker exits without running `__del__` for what it inherited."""
+    """Keeps `__del__` from running for these objects, as a forked worker exits without it."""
     for copy in filter(lambda copy: has_finalizer(type(copy)), copies):
         _copies.add(id(copy))
         if not hasattr(finalizer := type(copy).__del__, "skips_copies"):

@@ -132,7 +132,7 @@ _LOCK_REDUCER = weakly(_renew_if_inside)
 
 
 def renew_locks_within(cls: Any) -> None:
-    """However deep they lie, and at no cost to the rest of what the instance holds."""
+    """Makes copies of this class's instances renew their locks, however deep those lie."""
     inherited = inherited_method(cls, "__reduce_ex__")
 
     def __reduce_ex__(self: object, protocol: int) -> Any:

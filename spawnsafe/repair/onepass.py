@@ -23,7 +23,10 @@ _plain_classes = table.plain_classes
 
 
 class Repair:
-    """With `fix`, repairs everything. Without, only what @picklable instances hold, and notes the rest."""
+    """One pass over a payload.
+
+    With `fix`, repairs everything. Without, only what @picklable instances hold, and notes the rest.
+    """
 
     def __init__(self, context: SendContext, *, fix: bool, watch: bool) -> None:
         self.context, self.fix, self.watch = context, fix, watch
@@ -79,7 +82,7 @@ class Repair:
         return bool(table.kinds_of(type(owner))) and not issubclass(type(owner), type)
 
     def _halt(self, decision: Decision) -> Any:
-        """From here on pickle is left to fail in its own way, so that the error is the usual one."""
+        """Stops repairing, so that pickle fails in its own way and with the usual error."""
         self.halted = True
         if decision.error:
             raise decision.error
@@ -99,7 +102,9 @@ class Repair:
         return NotImplemented
 
     def code_sent(self) -> list[Any]:
-        """With what is inside objects that pickle it by themselves, as a cloudpickle wrapper does."""
+        """The code that was sent, with what is inside objects that pickle it themselves, as cloudpickle
+        wrappers do.
+        """
         from spawnsafe.program.reach import code_in
 
         hooked = [obj for obj, _ in islice(self.reductions.values(), 100) if not is_code(obj)]

@@ -80,7 +80,10 @@ def _never_send(cls: Any, name: str) -> None:
 
 
 def _forget_parents_values() -> None:
-    """A forked child keeps them alive for good: closing one could end the parent's session."""
+    """Drops, in a forked child, the values that the parent built.
+
+    A forked child keeps them alive for good: closing one could end the parent's session.
+    """
     for reference, locks in list(_builders.values()):
         attributes = vars(instance) if (instance := reference()) is not None else {}
         for name in locks.keys() & attributes.keys():

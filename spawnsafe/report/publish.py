@@ -42,7 +42,7 @@ def _shows_its_argument(error: BaseException) -> bool:
 
 
 def needs_cause(error: BaseException) -> bool:
-    """3.10 prints no notes, but it does print the cause."""
+    """Whether the report must be the error's cause, as Python 3.10 prints no notes."""
     return not _shows_its_argument(error) and not hasattr(error, "add_note")
 
 

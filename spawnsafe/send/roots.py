@@ -73,7 +73,7 @@ def _initializer(args: tuple, at: int) -> Roots:
 
 
 def _dotted(obj: Any) -> str:
-    """Where a function or class is defined, also if it is a stub. Users may have their own of any bare name."""
+    """Where a function or class, or its stub, is defined. A user's own may have the same bare name."""
     if type(obj) is MethodType:
         obj = obj.__func__
     if type(obj) is FunctionType:
@@ -155,7 +155,7 @@ def of_executor_task(item: Any, site: Site | None = None) -> PayloadRoots:
 
 
 def of_message(message: Any) -> PayloadRoots:
-    """For a message that nobody has described: its type or the caller says what it is."""
+    """The roots of a message that nobody has described, going by its type or its caller."""
     name = dotted_name(type(message))
     if "_parent_pid" in own_attributes(message) and (popen := spawning_popen()):
         return of_process(message, getattr(popen, "method", "spawn"))

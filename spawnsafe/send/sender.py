@@ -59,7 +59,10 @@ class PayloadSender(Sender):
         return id(obj) in self.roots.direct
 
     def is_handled(self) -> bool:
-        """A message fails under fork too, so a handler for that failure is part of how the program works."""
+        """Whether the program expects this message to fail.
+
+        A message fails under fork too, so a handler for that failure is part of how the program works.
+        """
         from spawnsafe.program.syntax import catches_pickling_errors
 
         return not self.starting and self.roots.site is not None and catches_pickling_errors(*self.roots.site)
@@ -124,7 +127,7 @@ class PayloadSender(Sender):
             self.close()
 
     def close(self) -> None:
-        """The context refers back to us, and the payload must not have to wait for the cycle collector."""
+        """Breaks the cycle with the context, so that the payload need not wait for the collector."""
         self.repair = None
 
     def append(self, buffer: BytesIO, calls: list[Any], repair: Repair | None = None) -> None:
@@ -240,13 +243,13 @@ class PayloadSender(Sender):
 
 
 def _identity(code: Any) -> object:
-    """The same for each closure made from one `def`."""
+    """A key that is the same for each closure made from one `def`."""
     inner = getattr(code, "__code__", None) if type(code).__name__ == "function" else None
     return (inner.co_filename, inner.co_firstlineno) if inner else code.__name__
 
 
 def _take_back_descriptors(pickler: Any) -> None:
-    """Those that a failed message had already offered. Otherwise their peers would never see the end."""
+    """Closes those that a failed message had offered. Otherwise their peers would never see the end."""
     sharer = sys.modules.get("multiprocessing.resource_sharer")
     if sharer is None or not cpython.supports(cpython.DESCRIPTORS) or not sharer._resource_sharer._cache:
         return

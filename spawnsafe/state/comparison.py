@@ -1,4 +1,4 @@
-"""Matches the worker's own objects to the parent's rows, by their path from a module, and finds what differs."""
+"""Matches the worker's objects to the parent's rows, by their path from a module, and finds what differs."""
 
 from __future__ import annotations
 
@@ -114,7 +114,9 @@ class Comparison:
         self._edges = []
 
     def _pair_all(self) -> None:
-        """Objects that agree are matched first, so that `CURRENT = PROFILES["b"]` does not take "a" for "b"."""
+        """Matches first the objects that agree, so that `CURRENT = PROFILES["b"]` does not take "a" for
+        "b".
+        """
         doubtful: list[tuple] = []
         while self._offers or doubtful:
             while self._offers:

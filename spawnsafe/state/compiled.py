@@ -293,7 +293,7 @@ class MemoryDatabase(Form):
 
 
 class Channel(Object):
-    """A threading.Event or queue.Queue. The worker's own gets the contents, unless it has a thread to feed."""
+    """A threading.Event or queue.Queue. The worker's own gets the contents, unless it has threads."""
 
     def parts(self, obj: Any) -> Parts:
         return {

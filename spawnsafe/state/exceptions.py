@@ -21,7 +21,7 @@ _MAKE_DESCRIPTORS = frozenset(
     "open dup pipe pipe2 openpty mkstemp fileno eventfd memfd_create detach".split()
 )
 _USE_DESCRIPTORS = frozenset(
-    "read write close fsync fdopen fstat lseek pread pwrite writev ftruncate dup2 flock lockf ioctl mmap".split()
+    "read write close fsync fdopen fstat lseek pread pwrite writev ftruncate flock lockf ioctl mmap".split()
 )
 
 

@@ -16,7 +16,7 @@ _UNTOUCHED_ROOT: tuple = (30, True, False, [])
 
 
 def _is_a_librarys(name: str) -> bool:
-    """A library sets up its own handlers when the worker imports it."""
+    """Whether the logger is a library's. A library sets up its own handlers when the worker imports it."""
     package = name.partition(".")[0]
     return package in sys.modules and not is_users_module(package)
 
@@ -39,7 +39,10 @@ def _loggers() -> dict[str, Any]:
 
 
 def _signature(name: str, logger: Any) -> tuple:
-    """File names are left out, as one with the time or pid in it differs at each import."""
+    """What tells one configuration of a logger from another.
+
+    File names are left out, as one with the time or pid in it differs at each import.
+    """
     handlers = [
         (class_name(type(h)), h.level, getattr(h.formatter, "_fmt", None)) for h in _handlers(name, logger)
     ]

@@ -274,7 +274,7 @@ class Merge:
         return cls
 
     def adopt(self, arrived: dict[int, Any]) -> None:
-        """Makes what came with the payload the object that every name has, as it is one object in the parent."""
+        """Points every name at the object that came with the payload, as it is one object in the parent."""
         replaced = []
         for node, obj in arrived.items():
             has_own = node in self.comparison.own_parts

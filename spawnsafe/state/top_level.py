@@ -180,7 +180,7 @@ class TopLevel:
                 _after_call(lambda: self._divert(fd, path))
 
     def _divert(self, fd: int, path: Any) -> bool:
-        """The parent has made the top level's writes to this file. The worker's count from its import's end."""
+        """Discards the import's writes to a file that it appends to, as the parent has made them."""
         from spawnsafe.system.anonymous import AnonymousFile
 
         if not _is_open_as(fd, os.stat(path)):

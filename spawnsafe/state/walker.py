@@ -42,7 +42,9 @@ _LONG = 64  # from this length on, plain data travels as one block. So does a se
 _PLAIN_BASES = (*forms.CONTAINERS, *forms.SCALARS, defaultdict, SimpleNamespace, _thread._local)
 _BY_CLASS = {
     **dict.fromkeys((tuple, frozenset, MethodType, property, staticmethod, classmethod), table.RECIPE),
-    **{FunctionType: table.FUNCTION, CellType: table.CELL, ModuleType: table.RECIPE},
+    FunctionType: table.FUNCTION,
+    CellType: table.CELL,
+    ModuleType: table.RECIPE,
     functools._lru_cache_wrapper: table.CACHE,
 }
 

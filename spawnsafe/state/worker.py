@@ -190,7 +190,8 @@ class Inheritance:
                 self.merge.put(slot[0], {slot[1]: self._waiting[slot]})
 
     def while_importing(self, run: Callable[[Callable[[], bool]], None]) -> None:
-        """Runs a late import. What it does to other modules is in the parent's values already, and is dropped.
+        """Runs a late import, and drops what it does to other modules: the parent's values have that
+        already.
 
         `run` may call its argument, to find the containers as a fresh import would.
         """

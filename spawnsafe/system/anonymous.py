@@ -25,7 +25,10 @@ def _create() -> int:
 
 
 class AnonymousFile:
-    """One process appends to it; the workers that were given it at their start map it."""
+    """A file with no name.
+
+    One process appends to it; the workers that were given it at their start map it.
+    """
 
     fd = -1
 
@@ -40,7 +43,7 @@ class AnonymousFile:
         return AnonymousFile, (0, Descriptor(self.fd))
 
     def is_open(self, fstat: Any = os.fstat, samestat: Any = os.path.samestat) -> bool:
-        """False once the program has closed our descriptor, whose number may now be its own file's."""
+        """Whether the descriptor is still ours. The program may have closed it, and reused its number."""
         try:
             return bool(samestat(fstat(self.fd), self._identity))
         except OSError:

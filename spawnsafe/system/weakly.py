@@ -18,7 +18,7 @@ _kept: list[object] = []
 
 
 def weakly(function: Callable[..., Any]) -> Any:
-    """It lives as long as spawnsafe's modules do."""
+    """A weak proxy for a function, which lives as long as spawnsafe's modules do."""
     _kept.append(function)
     return proxy(function)
 

@@ -17,7 +17,7 @@ SUPERVISOR = "_spawnsafe_supervisor"  # on the pool's task queue, which all its 
 
 
 def _is_standard(pool: Any) -> bool:
-    """Thread pools, and subclasses with queues or serializers of their own, are left alone."""
+    """Whether this is a process pool with the standard queues and serializer. Others are left alone."""
     writer = getattr(pool._inqueue, "_writer", None)
     return (
         type(pool._inqueue).__module__ == "multiprocessing.queues"

@@ -51,7 +51,10 @@ class Pipes:
         return data
 
     def put_result(self, data: bytes) -> None:
-        """If the lock has died, the worker that held it is examined next, and every task fails with it."""
+        """Sends a result on a dead worker's behalf.
+
+        If the lock has died, the worker that held it is examined next, and every task fails with it.
+        """
         lock = self._result_lock
         if self.is_shut or (lock and not self._acquire(lock, _WRITING)):
             return

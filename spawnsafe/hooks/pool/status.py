@@ -37,7 +37,10 @@ class WorkerStatus:
         self._view[:_HEADER] = bytes(_HEADER)
 
     def record_error(self, text: str, *, fatal: bool = False) -> None:
-        """`fatal` says that another worker would fail in the same way."""
+        """Keeps an error's text for the parent.
+
+        `fatal` says that another worker would fail in the same way.
+        """
         words = text.encode(errors="backslashreplace")[-(STATUS_SIZE - _HEADER) :]
         self._view[_HEADER : _HEADER + len(words)] = words
         self.cells[TEXT_LENGTH], self.cells[FATAL] = len(words), fatal

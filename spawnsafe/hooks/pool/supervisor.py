@@ -132,7 +132,10 @@ class Supervisor:
             self._fail_everything(_errors().died_in_message(worker))
 
     def _count_failed_start(self, worker: Any, status: WorkerStatus) -> None:
-        """Each worker gets a second try, as an initializer may have failed by chance."""
+        """Shrinks or fails the pool once its retries are used up.
+
+        Each worker gets a second try, as an initializer may have failed by chance.
+        """
         self._retries -= 1
         if self._retries >= 0 and not status.cells[FATAL]:
             return

@@ -40,6 +40,7 @@ def patch_dump(writer_for: Callable[[BaseProcess], Any], reduction: Any, patches
         is_ours = pickler.is_unpatched(original) and pickler.is_our_dump(reduction.ForkingPickler)
         if after_start := launch.write(writer_for, None if is_ours else original):
             setattr(popen, AFTER_START, after_start)
+        return None
 
     patches.set(reduction, "dump", dump)
 

@@ -142,7 +142,7 @@ class Startup:
                     pass
 
     def _give_up(self, error: BaseException, *, explained: bool) -> NoReturn:
-        """Ends the worker. What a pool passes on to its caller, or another worker has said, is not printed."""
+        """Ends the worker, in silence if a pool or another worker tells of the error."""
         from spawnsafe.send.load_errors import text_of
 
         if status := self._config.status:
