@@ -7,7 +7,7 @@ PYTEST_DONT_REWRITE, or pytest warns that `spawnsafe run -m pytest` has imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from spawnsafe.api import check, install, picklable, register, uninstall
+    from spawnsafe.api import check, in_every_worker, install, picklable, register, uninstall
     from spawnsafe.repair.locks import strip_locks
     from spawnsafe.repair.per_process import per_process
     from spawnsafe.report.errors import TransferError, TransferWarning
@@ -19,6 +19,7 @@ __all__ = [
     "TransferError",
     "TransferWarning",
     "check",
+    "in_every_worker",
     "install",
     "per_process",
     "picklable",

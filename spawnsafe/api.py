@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from spawnsafe.report.model import Report
 
     Class = TypeVar("Class", bound=type)
+    Result = TypeVar("Result")
 
 
 class Installation:
@@ -48,7 +49,9 @@ def install(
         "inherit": inherit and "no-inherit" not in cli_flags,
         "packages": tuple(dict.fromkeys([*settings.packages, *named])),
     }
-    activation.configure({"installed": True, "root_pid": settings.root_pid or os.getpid(), **modes})
+    activation.configure(
+        {"installed": True, "calls_only": False, "root_pid": settings.root_pid or os.getpid(), **modes}
+    )
     return Installation(before)
 
 
@@ -88,6 +91,39 @@ def register(type_or_dotted_name: type | str, reducer: Callable[[Any], Any]) -> 
     from spawnsafe.kinds import table
 
     table.register(type_or_dotted_name, reducer)
+
+
+def in_every_worker(function: Callable[..., Result], /, *args: object, **kwargs: object) -> Result:
+    """Calls the function now, and in each worker that is spawned later, before it loads its payload.
+
+    It is for setting up a library. It reaches grandchildren too, and needs no `install`.
+    """
+    result = function(*args, **kwargs)
+    settings.worker_calls.append((_call_in_worker, function, args, kwargs))
+    # Without the patches on pools, an error in it would have workers replaced for ever.
+    quiet = {} if settings.installed else {"installed": True, "calls_only": True, "root_pid": os.getpid()}
+    activation.configure({"has_decorated": True, **quiet})
+    return result
+
+
+_matched: set[int] = set()
+
+
+def _call_in_worker(function: Callable[..., object], args: tuple, kwargs: dict) -> None:
+    """Makes the parent's call, unless this worker's import of the program has made it already."""
+    own = (at for at, call in enumerate(settings.worker_calls) if at not in _matched)
+    name = getattr(function, "__qualname__", type(function))
+    at = next(
+        (
+            at
+            for at in own
+            if getattr(made := settings.worker_calls[at][1], "__qualname__", type(made)) == name
+        ),
+        None,
+    )
+    if at is None:
+        in_every_worker(function, *args, **kwargs)
+    _matched.add(len(settings.worker_calls) - 1 if at is None else at)
 
 
 def prefer_start_method(method: str) -> Callable[[], None]:

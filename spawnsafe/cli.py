@@ -7,7 +7,7 @@ import os
 import sys
 
 from spawnsafe import api, runner
-from spawnsafe.system import settings
+from spawnsafe.system import hash_seed, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -85,6 +85,8 @@ def main(arguments: list[str] | None = None) -> None:
     options, command = _parse(words[1:])
     if not command:
         _stop("name a script, or a module after -m; see 'spawnsafe --help'")
+    if "fix" in options and arguments is None:
+        hash_seed.restart_with_known_seed()
     if "start-method" in options:
         method, methods = options["start-method"], sorted(multiprocessing.get_all_start_methods())
         if method not in methods:

@@ -6,25 +6,16 @@ import ast
 import sys
 from collections.abc import Iterator
 from functools import cache
-from types import FunctionType, ModuleType
 
 from spawnsafe.program import reimport
 from spawnsafe.program.ownership import (
     MAIN_NAMES,
-    class_module,
     is_installed_module,
     is_users_module,
+    module_of,
     module_vars,
 )
 from spawnsafe.program.reach import Reach, code_in
-
-
-def _module_of(value: object) -> object:
-    if issubclass(type(value), ModuleType):
-        return module_vars(value).get("__name__")
-    if type(value) is FunctionType:
-        return value.__module__
-    return class_module(value if issubclass(type(value), type) else type(value))  # type: ignore[arg-type]
 
 
 def _script_imports(path: str) -> Iterator[str]:
@@ -45,7 +36,7 @@ def _installed_behind(names: list) -> list[str]:
             continue
         seen.add(name)
         if is_users_module(name):
-            names += map(_module_of, list(module_vars(sys.modules[name]).values()))
+            names += map(module_of, list(module_vars(sys.modules[name]).values()))
         elif is_installed_module(name) and not name.startswith("spawnsafe"):
             found.append(name)
     return found
@@ -64,7 +55,7 @@ def wanted_by(process: object) -> list[str]:
     return list(
         dict.fromkeys(
             _wanted_by_script(reimport.script_path())
-            + _installed_behind(list(dict.fromkeys(map(_module_of, code))))
+            + _installed_behind(list(dict.fromkeys(map(module_of, code))))
         )
     )
 

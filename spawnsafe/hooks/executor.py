@@ -83,6 +83,14 @@ def patch(process: Any, patches: Patches) -> None:
             item.exit_pid = failure.root.exit_pid
         return item
 
+    def wrap_error(self: Any, error: BaseException, traceback: object) -> None:
+        from spawnsafe.state.outside import failures
+
+        failures.add_note(error)
+        make_wrapper(self, error, traceback)
+
+    make_wrapper = process._ExceptionWithTraceback.__init__
+    patches.set(process._ExceptionWithTraceback, "__init__", wrap_error)
     pickler.encoders[call_item] = _encode
     recoveries[call_item] = fail_task
     recoveries[result_item] = fail_result

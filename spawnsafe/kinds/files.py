@@ -10,7 +10,7 @@ import stat
 import sys
 
 from spawnsafe.kinds.kind import PER_PROCESS, Call, Kind, SendContext, Unmovable, fails_alone
-from spawnsafe.program.ownership import dotted_name, own_attributes
+from spawnsafe.program.ownership import dotted_name, is_users_class, own_attributes
 from spawnsafe.system.handover import Descriptor
 
 TYPE_CHECKING = False
@@ -268,7 +268,11 @@ KINDS = [
     Kind(
         "standard stream",
         "_io._IOBase",
-        when=lambda stream, context: _standard_name(stream) and type(stream) is not io.StringIO,
+        when=lambda stream, context: (
+            _standard_name(stream)
+            and type(stream) is not io.StringIO
+            and not (context.inheriting and is_users_class(type(stream)))
+        ),
         why="each process has its own sys.stdin, sys.stdout and sys.stderr",
         fix="look up sys.stdout or sys.stderr where it is used, instead of storing it",
         carry=_carry_standard,

@@ -7,7 +7,6 @@ starts at a local variable starts with "".
 from __future__ import annotations
 
 import dis
-from collections.abc import Iterator
 from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
@@ -153,13 +152,6 @@ def actions_of(code: CodeType) -> list[Action]:
         return is_variable and action.kind in (STORE, CHANGE)
 
     return [action for action in _Reader(code).actions if not is_private(action)]
-
-
-def nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if type(constant) is CodeType:
-            yield from nested(constant)
 
 
 def branches(actions: list[Action], test: Action) -> list[list[Action]]:

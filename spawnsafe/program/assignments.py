@@ -78,3 +78,16 @@ def likeliest(
                 if is_on_path and not is_foreign and (is_later, fit) > best[:2]:
                     best = is_later, fit, Place(filename, node.lineno)
     return best[0], best[2]
+
+
+def first_use(names: list[str], files: list[str], *, stores_only: bool) -> Place | None:
+    """The first line outside the import that uses one of these names; with `stores_only`, that writes it."""
+    for filename in files:
+        if any(name in line for line in linecache.getlines(filename) for name in names):
+            for node in (
+                node for is_later, _, nodes in _scopes(filename, set()) if is_later for node in nodes
+            ):
+                used = _written(node, set(), ()) if stores_only else _names(node)
+                if used and used[-1] in names:
+                    return Place(filename, node.lineno)
+    return None

@@ -53,3 +53,39 @@ class Usage:
 
 
 usage_of = lru_cache(maxsize=1 << 16)(Usage)
+
+_STORE_ATTR, _STORE_SUBSCR = opmap["STORE_ATTR"], opmap["STORE_SUBSCR"]
+_NAMED_LOADS = {opmap[name]: name for name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR")}
+
+
+def may_store(code: CodeType) -> tuple[bool, bool]:
+    """Whether the code itself assigns attributes, and whether items."""
+    opcodes = code.co_code[::2]
+    return _STORE_ATTR in opcodes, _STORE_SUBSCR in opcodes
+
+
+def stored_attributes(code: CodeType) -> dict[str, set[str]]:
+    """For each attribute that the code assigns, the last name of each object that gets it.
+
+    A variable counts, as "", only in code that imports, where it may be a module.
+    """
+    found: dict[str, set[str]] = {}
+    instructions, receiver, extension = code.co_code, None, 0
+    variable = "" if opmap["IMPORT_NAME"] in instructions[::2] else None
+    for opcode, operand in zip(instructions[::2], instructions[1::2], strict=True):
+        index, extension = operand | extension, (operand | extension) << 8 if opcode == EXTENDED_ARG else 0
+        if opcode == _STORE_ATTR and receiver is not None:
+            found.setdefault(code.co_names[index], set()).add(receiver)
+        if opcode in _NAMED_LOADS:
+            receiver = code.co_names[index >> _FLAG_BITS.get(_NAMED_LOADS[opcode], 0)]
+        elif opcode and opcode != EXTENDED_ARG:  # 0 is an instruction's cache
+            receiver = variable
+    return found
+
+
+def nested(code: CodeType) -> list[CodeType]:
+    """The code, and that of the functions and classes inside it."""
+    found = [code]
+    for each in found:
+        found += [constant for constant in each.co_consts if type(constant) is CodeType]
+    return found

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 from functools import cache
-from types import FrameType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 
 MAIN_NAMES = ("__main__", "__mp_main__")
 ATOMS = frozenset({str, int, float, bool, bytes, type(None)})  # they hold nothing, and never change
@@ -67,6 +67,15 @@ def class_name(cls: type) -> str:
 
 def dotted_name(cls: type) -> str:
     return f"{class_module(cls)}.{class_name(cls)}"
+
+
+def module_of(value: object) -> object:
+    """The name of the module that this is, or that defines it or its class."""
+    if issubclass(type(value), ModuleType):
+        return module_vars(value).get("__name__")
+    if type(value) is FunctionType:
+        return value.__module__
+    return class_module(value if issubclass(type(value), type) else type(value))  # type: ignore[arg-type]
 
 
 def is_users_class(cls: type) -> bool:

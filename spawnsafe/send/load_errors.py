@@ -15,7 +15,9 @@ from spawnsafe.report import publish
 from spawnsafe.report.errors import TransferError
 from spawnsafe.report.internal import report_internal_error
 from spawnsafe.report.model import Report
+from spawnsafe.report.outcomes import CARRIED
 from spawnsafe.send import roots
+from spawnsafe.state.outside import failures
 
 
 def locations(definitions: list[object]) -> Call:
@@ -55,6 +57,13 @@ class LoadFailure:
             for stub in memo.values():
                 if stub_unpickler.is_call_of(stub, known_places):
                     finding = replace(finding, **stub.args_[0].get(self.missing, {}))
+            if library := failures.explain(self.error):
+                finding = replace(
+                    finding,
+                    reason=library[0],
+                    advice=library[1],
+                    outcome=CARRIED if failures.differing else finding.outcome,
+                )
             self.report = Report(payload.title("loaded"), [finding], epilogue=payload.epilogue)
 
     @property

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict, deque
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType
 
 from spawnsafe.program import tokens
 from spawnsafe.program.modules import is_program_class, library_name
 from spawnsafe.program.namespaces import LAZY_IMPORT, find
 from spawnsafe.state import table
 from spawnsafe.state.forms import CONTENT, layout
+from spawnsafe.state.outside.library import Library
 from spawnsafe.state.table import FORMS, NAMESPACE
 
 TYPE_CHECKING = False
@@ -35,10 +36,20 @@ def _is_same_atom(parents: Any, own: Any) -> bool:
     return parents.hex() == own.hex() if type(own) is float else parents == own
 
 
+def is_unpatched(obj: Any, module: str, qualified: str) -> bool:
+    """Whether this is the library's own function or class of that name."""
+    if type(obj) is FunctionType:
+        return (obj.__globals__.get("__name__"), obj.__qualname__) == (module, qualified)
+    is_definition = issubclass(type(obj), (type, BuiltinFunctionType))
+    return is_definition and (obj.__module__, obj.__qualname__) == (module, qualified)
+
+
 def _is_named(name: tuple, own: Any) -> bool:
     module, qualified, check = name
     if type(check) is int:
         return False  # another function
+    if check == table.UNPATCHED:
+        return is_unpatched(own, module, qualified)
     found = find(module, qualified)
     if check and module in sys.modules and layout(type(found))[0] != check:
         return True  # the library makes it on demand, so this process will have another
@@ -54,6 +65,7 @@ class Comparison:
         self.below: defaultdict[int, list] = defaultdict(list)  # and those that lead to such a row
         self.stale: set[int] = set()
         self.generators: dict[int, Path] = {}  # the random ones, which are the worker's own
+        self.libraries: dict[int, Library] = {}
         self.module_names: dict[int, str] = {}  # of the modules that have been compared
         self._taken: dict[int, int] = {}
         self._offers: deque[tuple[int, Any]] = deque()
@@ -64,6 +76,8 @@ class Comparison:
 
     def label(self, slot: Slot) -> str:
         owner = self.module_names.get(slot[0]) or self.rows[slot[0]][2][1]
+        if slot[0] in self.libraries:
+            return owner + slot[1] if slot[1][0] == "." else f"{owner}: {slot[1].strip()}"
         return slot[1] if owner == "__main__" else f"{owner}.{slot[1]}"
 
     def compare(self, modules: list[str], slots: Iterable[Slot] = ()) -> list[Slot]:
@@ -71,8 +85,11 @@ class Comparison:
         self._edges: list[tuple[int, Any, int, Any]] = []
         self._found: defaultdict[int, list] = defaultdict(list)
         for name in modules:
-            node, module = self.table.modules[name], sys.modules[name]
+            node = self.table.modules[name]
+            module: Any = sys.modules[name]
             self.module_names[node] = name
+            if name in self.table.libraries:
+                module = self.libraries[node] = Library(name, self.rows[node][3])
             self._accept(node, module, *self._scan(node, FORMS[NAMESPACE].parts(module)))
         for node, name in slots:
             self.differing[node] = [key for key in self.differing[node] if key != name]

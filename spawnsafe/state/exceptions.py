@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from types import CodeType, FunctionType
 from typing import Any
 
-from spawnsafe.program.actions import CALL, CHANGE, LOAD, STORE, TEST, Action, actions_of, branches, nested
-from spawnsafe.program.bytecode import usage_of
+from spawnsafe.program.actions import CALL, CHANGE, LOAD, STORE, TEST, Action, actions_of, branches
+from spawnsafe.program.bytecode import nested, stored_attributes, usage_of
 from spawnsafe.program.modules import is_program_class
 from spawnsafe.program.namespaces import functions_behind
-from spawnsafe.program.ownership import mro
+from spawnsafe.program.ownership import module_of, mro
 from spawnsafe.program.reach import CONSTRUCTORS, Reach
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, Comparison
+from spawnsafe.state.outside.setting import Setting
 from spawnsafe.state.table import node_of
 
 Path = tuple[tuple[int, Any], ...]
@@ -175,6 +176,23 @@ class WorkersCode:
         if any(name in usage_of(each.__code__).reads for each in methods):
             return True
         return any(name in usage_of(code).reads for code, _ in self.reach.code.values())
+
+    def uses(self, setting: Setting) -> bool:
+        """Whether the code names anything of the setting's package."""
+        package = setting.module.partition(".")[0].lstrip("_")
+        if package == "builtins":
+            return self.loads(setting.set_by[0])
+        homes = {*map(module_of, self.reach.globals.values()), *self.reach.names}
+        is_used = any(type(home) is str and home.partition(".")[0].lstrip("_") == package for home in homes)
+        return is_used and (not setting.read_by or self._names_any([*setting.read_by, *setting.set_by]))
+
+    def sets(self, setting: Setting) -> bool:
+        if setting.name[0] == ".":
+            return any(setting.set_by[0] in stored_attributes(code) for code, _ in self._functions)
+        return self._names_any(setting.set_by)
+
+    def _names_any(self, names: list[str]) -> bool:
+        return any(name in self.reach.names or self.loads(name) for name in names)
 
     def empty_value(self, path: Path) -> object:
         """What a new object has in place of a resource that the code will make, or of its flag."""

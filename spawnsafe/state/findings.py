@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from spawnsafe.report.model import Finding
     from spawnsafe.state.comparison import Comparison, Path
     from spawnsafe.state.exceptions import WorkersCode
+    from spawnsafe.state.outside.setting import Setting
 
 _TITLE = "a worker imports the program afresh, and does not inherit what the parent has"
 _PASS_IT = "pass it to the worker as an argument, or set it in a pool's initializer"
@@ -118,7 +119,7 @@ def _is_equivalent(comparison: Comparison, reference: Any, own: Any) -> bool:
     form, type_name, head, _ = comparison.rows[child]
     if form == table.FUNCTION and type(own) is FunctionType and head != own.__code__:
         return (head.co_name, head.co_firstlineno) == (own.__name__, own.__code__.co_firstlineno)
-    return type_name in ("", "builtins.int") or (form == table.UNSEEN and own is not None)
+    return type_name in ("", "builtins.int") or (form in (table.UNSEEN, table.UNCOMPARED) and own is not None)
 
 
 def _is_filled_in(path: Path, code: WorkersCode) -> bool:
@@ -197,11 +198,18 @@ def _guess(
 
     comparison = code.comparison
     home = comparison.module_names.get(slot[0]) or comparison.rows[slot[0]][2][0]
-    modules = dict.fromkeys([home, "__main__", *comparison.module_names.values()])
-    files = [module_vars(sys.modules.get(name)).get("__file__") for name in modules]
     workers = {(each.co_filename, each.co_firstlineno) for each, _ in code.reach.code.values()}
-    is_later, place = assignments.likeliest(names, list(filter(None, files)), workers, calls)
+    is_later, place = assignments.likeliest(names, _files(home, code), workers, calls)
     return is_later, places.fields(place)
+
+
+def _files(first: str, code: WorkersCode) -> list[str]:
+    """Those of the program's modules that the worker has."""
+    modules = dict.fromkeys([first, "__main__", *code.comparison.module_names.values()])
+    names = (
+        module_vars(sys.modules.get(name)) for name in modules if name not in code.comparison.table.libraries
+    )
+    return [each["__file__"] for each in names if each.get("__file__")]
 
 
 def warn_of_seed(slot: tuple[int, str], names: list[str], type_name: str, code: WorkersCode) -> None:
@@ -214,6 +222,56 @@ def warn_of_seed(slot: tuple[int, str], names: list[str], type_name: str, code: 
         _warn([Finding(label, "global", type_name, _SEEDED, advice, LEFT_BEHIND, **place)], repaired=False)
 
 
+def warn_of_setting(
+    slot: tuple[int, str], setting: Setting, code: WorkersCode, *, fix: bool, is_whole: bool
+) -> None:
+    label = code.comparison.label(slot)
+    if not (setting.changes_results and _is_set_apart(slot, code) and said.is_first(f"setting {label}")):
+        return
+    from spawnsafe.program import assignments, places
+    from spawnsafe.report.model import Finding
+
+    is_patch = setting.name[0] == "."
+    place = assignments.first_use(setting.set_by, _files("__main__", code), stores_only=is_patch)
+    reason = f"the parent has {'patched' if is_patch else 'set'} it, and a worker starts without that"
+    advice = "do that in each worker too, as with spawnsafe.in_every_worker(function, ...)"
+    outcome, what = CARRIED if is_whole else LEFT_BEHIND, "patch" if is_patch else "setting"
+    kind = "logging" if setting.module == "logging" and not is_patch else what
+    _warn([Finding(label, kind, what, reason, advice, outcome, **places.fields(place))], repaired=fix)
+
+
+def _is_set_apart(slot: tuple[int, str], code: WorkersCode) -> bool:
+    """Whether it differs by more than an order, or a cache that a library keeps inside it."""
+    comparison = code.comparison
+    for path in islice(comparison.differences(slot), _MOST_PER_NAME):
+        (node, key), names = path[-1], [name for name, _ in code.steps(path[1:]) if name]
+        reference, own = comparison.rows[node][3].get(key, MISSING), comparison.own_parts[node].get(key)
+        is_private = any(name[:1] == "_" and name != "_fmt" for name in names) or "enabled" in names
+        if key != ORDER and not is_private and not _is_equivalent(comparison, reference, own):
+            return True
+    return False
+
+
+def warn_of_hashes(code: WorkersCode) -> None:
+    import dis
+
+    function = next(each for each, _ in code.functions_naming(["hash"]))
+    offset = next((each.offset for each in dis.get_instructions(function) if each.argval == "hash"), 0)
+    line = next(line for start, end, line in function.co_lines() if start <= offset < end)
+    reason = "a string's hash differs between this worker and its parent, whose seed cannot be read"
+    advice = "start it with `spawnsafe run --fix` or with PYTHONHASHSEED set, or use hashlib or zlib.crc32"
+    warn_here(
+        "hash()",
+        "hash seed",
+        "function",
+        reason,
+        advice,
+        False,
+        (function.co_filename, line or 0),
+        LEFT_BEHIND,
+    )
+
+
 def warn_here(
     path: str,
     kind: str,
@@ -222,6 +280,7 @@ def warn_here(
     advice: str,
     repaired: bool,
     at: tuple[str, int] | None = None,
+    outcome: str = CARRIED,
 ) -> None:
     """Of something that a line of the program has met: the one given, or the one that is running."""
     from spawnsafe.program.places import Place, fields
@@ -229,7 +288,7 @@ def warn_here(
 
     lines = [at] if at else [(frame.f_code.co_filename, frame.f_lineno) for frame in frames(sys._getframe())]
     place = next((Place(*each) for each in lines if is_users_file(each[0]) and each[0] != "<string>"), None)
-    _warn([Finding(path, kind, type_name, reason, advice, CARRIED, **fields(place))], repaired=repaired)
+    _warn([Finding(path, kind, type_name, reason, advice, outcome, **fields(place))], repaired=repaired)
 
 
 def _warn(findings: list[Finding], *, repaired: bool) -> None:

@@ -17,6 +17,7 @@ from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 
 from spawnsafe.program import namespaces
 from spawnsafe.program.ownership import ATOMS, class_module, class_name, module_vars, mro, own_attributes
+from spawnsafe.state.outside.library import Library
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -213,7 +214,7 @@ class Records(Object):
         return [(CONTENT, (set if base is set else list)(base.__iter__(obj)))]
 
     def content(self, value: Any) -> Any:
-        return marshal.dumps(value)
+        return marshal.dumps(list(value) if type(value) is set else value)  # marshal would sort a set
 
     def revive(self, data: memoryview) -> Any:
         return marshal.loads(data)
@@ -222,7 +223,7 @@ class Records(Object):
         if count_plain(value, sys.maxsize, unshared=False) is None:
             return False
         if type(value) is set:
-            return value == marshal.loads(data)
+            return value == set(marshal.loads(data))
         # Version 2 writes equal data alike, whichever of its strings are shared.
         return marshal.dumps(value, 2) == marshal.dumps(marshal.loads(data), 2)
 
@@ -288,9 +289,11 @@ def is_address(value: object) -> bool:
 
 
 class Namespace(Form):
-    """A module or a class. Each of its names is settled on its own."""
+    """A module, a class or a library's settings. Each of its names is settled on its own."""
 
     def parts(self, obj: Any) -> Parts:
+        if type(obj) is Library:
+            return obj.read()
         if issubclass(type(obj), ModuleType):
             names = namespaces.globals_of(module_vars(obj)["__name__"]).copy()
             return {name: value for name, value in names.items() if name not in _IMPORTERS}
@@ -308,6 +311,9 @@ class Namespace(Form):
         return names
 
     def write(self, obj: Any, parts: Parts, old: Parts) -> None:
+        if type(obj) is Library:
+            obj.write(parts)
+            return
         if issubclass(type(obj), ModuleType):
             for table in (namespaces.globals_of(module_vars(obj)["__name__"]), module_vars(obj)):
                 _update(table, parts, old)

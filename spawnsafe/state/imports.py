@@ -100,6 +100,23 @@ class Imports:
         events: dict[str, Any] = {"pickle.find_class": self._on_name, "function.__new__": self._on_code}
         audit.listen({**events, tokens.FOUND: self._on_code})
 
+    def explain_errors_of(self, process: Any) -> None:
+        """Adds a note to an error that ends the worker, if a library that the parent has set up raised it."""
+        if not self.inheritances:
+            return
+        from spawnsafe.state.outside import failures
+
+        def run() -> None:
+            del process.run
+            try:
+                process.run()
+            except Exception as error:
+                failures.add_note(error)
+                raise
+
+        if (failures.differing or failures.parents_sizes) and "run" not in vars(process):
+            process.run = run
+
     def receive_payload(self, process: object) -> None:
         for each in self.inheritances:
             each.receive_payload(process, self.arrived)
@@ -157,9 +174,14 @@ class Imports:
         name = module.__name__
         if sys.modules.get(name) is not module:
             execute()
+        elif any(name in each.table.libraries for each in self.inheritances):
+            execute()
+            if not self._depth:
+                self._update(name)
         elif self._depth or not self.inheritances:
             self._run(execute, vars(module))
         else:
+            self.inheritances[0].import_what_imports_need()
             run: Any = partial(self._run, execute, vars(module)) if self.fix else lambda retry: execute()
             self.inheritances[0].while_importing(run)
             self._update(name)

@@ -14,8 +14,9 @@ from spawnsafe.program.classes import empty_class
 from spawnsafe.program.ownership import class_attribute, module_vars, own_attributes
 from spawnsafe.repair.finalizers import skip_del
 from spawnsafe.state import table
-from spawnsafe.state.comparison import MISSING, Comparison
+from spawnsafe.state.comparison import MISSING, Comparison, is_unpatched
 from spawnsafe.state.forms import CONTENT, is_fixed
+from spawnsafe.state.outside.library import originals
 from spawnsafe.state.table import FORMS, NAMESPACE, node_of
 
 TYPE_CHECKING = False
@@ -95,6 +96,8 @@ class Merge:
 
     def _is_lazy(self, slot: Slot) -> bool:
         reference: Any = self.rows[slot[0]][3].get(slot[1])
+        if slot[0] in self.comparison.libraries:
+            return False
         is_module = type(reference) is tuple and len(reference) == 3 and not reference[1]
         row = self.rows.get(self.table.modules.get(reference[0], 0)) if is_module else None
         return is_module and reference[0] not in sys.modules and (row is None or row[2])
@@ -152,6 +155,10 @@ class Merge:
             type(found) is FunctionType and found.__code__.co_firstlineno == check
         ):
             found = _define_again(module, qualified, check) or found
+        if check == table.UNPATCHED and not is_unpatched(
+            found := originals.get((module, qualified), found), module, qualified
+        ):
+            found = None
         if found is None:
             return self.placeholder(self._slot, "builtins.name", f"this process has no {module}.{qualified}")
         return found

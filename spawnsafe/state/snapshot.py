@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import sys
 import threading
-from types import CodeType, FunctionType
+from contextlib import suppress
+from types import CodeType, FunctionType, ModuleType
 
 from spawnsafe.program import reimport, tokens
+from spawnsafe.program.bytecode import nested
 from spawnsafe.program.classes import own_slots
-from spawnsafe.program.modules import is_program_class, program_modules
-from spawnsafe.program.namespaces import canonical, find
+from spawnsafe.program.modules import is_program_class, is_program_module, program_modules
+from spawnsafe.program.namespaces import canonical, find, functions_in, globals_of
 from spawnsafe.program.ownership import (
     ATOMS,
     class_attribute,
@@ -17,17 +19,21 @@ from spawnsafe.program.ownership import (
     class_name,
     frames,
     is_installed_module,
+    main_stack,
 )
 from spawnsafe.program.reach import Reach, code_in
 from spawnsafe.state import forms, snapshots, table
 from spawnsafe.state.forms import layout
+from spawnsafe.state.outside import failures, patches
+from spawnsafe.state.outside.library import Library, libraries
 from spawnsafe.state.table import FORMS, NAMESPACE, node_of
 from spawnsafe.state.walker import SMALL, Costly, Walker, open_descriptors
+from spawnsafe.system import settings
 from spawnsafe.system.anonymous import AnonymousFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     from spawnsafe.state.table import Slot
@@ -65,12 +71,14 @@ class Snapshot:
             self._withheld = walk.withheld
             nodes = self._reachable(list(walk.modules.values())) if walk.withheld else list(self._rows)
             record = self._record(nodes) | {"modules": walk.modules}
+            record["libraries"], record["library_sizes"] = walk.libraries, failures.sizes_of_libraries()
             record["shared_with_library"] = walk.walker.shared_with_library
             if self._fix:
                 record["hash_of"] = {"spawnsafe": hash("spawnsafe")}
                 record["descriptors"] = open_descriptors()
                 self._find_shared(walk.walker, nodes, in_payload)
-                for name, node in walk.modules.items():
+                for name in walk.modules.keys() - walk.libraries:
+                    node = walk.modules[name]
                     snapshots.note_sent(name, self._rows[node][3])
             self._freeze_the_rest()
         finally:
@@ -152,6 +160,17 @@ def _checksum(data: Any) -> int:
     return zlib.crc32(data)
 
 
+def _all_code(modules: dict[str, ModuleType]) -> Iterator[tuple[CodeType, dict]]:
+    """The program's functions and the top levels that are running, each with its globals."""
+    found = [(f.__code__, f.__globals__) for name in modules for f in functions_in(globals_of(name))]
+    found += [(f.f_code, f.f_globals) for f in main_stack() if is_program_module(f.f_globals.get("__name__"))]
+    for code, names in found:
+        if CodeType in map(type, code.co_consts):
+            yield from ((each, names) for each in nested(code))
+        else:
+            yield code, names
+
+
 def _is_named(reach: Reach, owner: Any, name: str, code: list[object]) -> bool:
     is_sent = type(owner) is str and any(each is find(owner, name) for each in code)
     return is_sent or reach.covers(owner, name)
@@ -174,6 +193,14 @@ class _Walk:
             name for name in modules if name != "__main__" and reimport.can_import(name)
         }
         self.modules = {name: id(module) for name, module in modules.items()}
+        mocked = patches.find_patches(_all_code(modules), modules.values()) if settings.inherit else []
+        outside = [
+            each for each in libraries(mocked, fix=fix) if each.module not in modules and settings.inherit
+        ]
+        self.libraries = [each.module for each in outside]
+        self.walker.patched = set(mocked)
+        for library in outside:  # first, so that nothing in them is left unseen
+            self._add_library(library)
         for name, module in modules.items():
             self._add_namespace(
                 name,
@@ -214,6 +241,16 @@ class _Walk:
                     parts[name] = self._walk(value, SMALL, opened=None)
                 except Costly:
                     self._costly.append((owner, id(obj), name, value))
+
+    def _add_library(self, library: Library) -> None:
+        """No code need name a setting for it to count, so each goes whatever its size."""
+        limit, parts = sys.maxsize if self._fix else SMALL, {}
+        for key, value in library.read().items():
+            with suppress(Costly):
+                parts[key] = self._walk(value, limit, opened=True)
+        self.modules[library.module] = id(library)
+        self.walker.objects[id(library)] = library
+        self.walker.rows[id(library)] = NAMESPACE, "", True, parts
 
     def _walk(self, value: object, limit: int, *, opened: bool | None) -> Any:
         if known := self.walker.known(id(value)):

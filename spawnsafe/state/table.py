@@ -36,6 +36,7 @@ FORMS = (
     compiled.RandomGenerator(),
     compiled.Buffer(),
     compiled.MemoryDatabase(),
+    forms.Form(),
     compiled.Channel(),
     compiled.Partial(),
     compiled.Immovable(),
@@ -53,6 +54,7 @@ FORMS = (
     RANDOM,
     BUFFER,
     DATABASE,
+    UNCOMPARED,  # in explain mode, what fix mode would hand over
     CHANNEL,
     PARTIAL,
     IMMOVABLE,
@@ -62,6 +64,9 @@ FORMS = (
     UNUSABLE,  # meant to be shared, but cannot be
     WITHHELD,  # large, and not sent unless code that names it is
 ) = range(len(FORMS))
+
+
+UNPATCHED = "<unpatched>"  # the check of a name that has since been patched
 
 
 def publish(file: AnonymousFile, record: dict[str, Any]) -> None:
@@ -80,6 +85,8 @@ class Table:
         self.file = file
         self.rows: dict[int, Row] = {}
         self.modules: dict[str, int] = {}
+        self.libraries: set[str] = set()  # the modules whose rows hold settings and patches
+        self.library_sizes: dict[str, dict[str, int]] = {}
         self.contents: dict[int, Any] = {}  # where each block is in the file; in explain mode, its checksum
         self.notes: dict[int, Any] = {}  # what it takes to make a class or a function, or where a value is
         self.shared_with_library: set[int] = set()

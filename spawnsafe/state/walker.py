@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import _thread
 import functools
+import io
 import os
 import sys
 from collections import defaultdict
@@ -39,7 +40,15 @@ if TYPE_CHECKING:
 # A value's size is counted in atoms. An object with a row counts as 20, and 64 bytes of memory as one.
 SMALL, _ROW, _BYTES = 200_000, 20, 64
 _LONG = 64  # from this length on, plain data travels as one block. So does a set, which has no positions
-_PLAIN_BASES = (*forms.CONTAINERS, *forms.SCALARS, defaultdict, SimpleNamespace, _thread._local)
+_STREAM_BASES = (*io.TextIOBase.__bases__[:1], io.IOBase.__base__)
+_PLAIN_BASES = (
+    *_STREAM_BASES,
+    *forms.CONTAINERS,
+    *forms.SCALARS,
+    defaultdict,
+    SimpleNamespace,
+    _thread._local,
+)
 _BY_CLASS = {
     **dict.fromkeys((tuple, frozenset, MethodType, property, staticmethod, classmethod), table.RECIPE),
     FunctionType: table.FUNCTION,
@@ -70,6 +79,7 @@ class Walker:
         self.shared_with_library: set[int] = set()
         self.functions: list[FunctionType] = []
         self.importable: set[str] = set()  # the program's modules that a worker can import
+        self.patched: set[tuple[str, str]] = set()  # the names that stand for a patch in the parent
         self.new: list[int] = []  # the rows that the latest value added
         self.set_aside: set[int] = set()  # the rows of values that are not sent at the start
         self.met_set_aside = False  # whether the latest value holds one of them
@@ -174,6 +184,11 @@ class Walker:
             return None
         if type(module) is type(name) is str and namespaces.find(module, name) is obj:
             return module, name, None
+        if (module, name) in self.patched and (
+            cls in (FunctionType, BuiltinFunctionType) or issubclass(cls, type)
+        ):
+            if cls is not FunctionType or obj.__globals__.get("__name__") == module:
+                return module, name, table.UNPATCHED
         if cls not in (tuple, CellType, MethodType) and (held := library_name(obj)):
             if held[0] == "sys" and cls in (list, dict):
                 return *held, None
@@ -261,7 +276,7 @@ class Walker:
         if name in ("thread event", "thread queue") and _is_plain(type(obj)):
             return table.CHANNEL
         if name == "shared array view" or (name == "file" and not obj.closed and obj.writable()):
-            return table.HANDLE if self._fix else table.UNSEEN
+            return table.HANDLE if self._fix else table.UNCOMPARED
         if is_a(obj, "socket", "socket"):
             return table.HANDLE if self._fix and not _is_connection(obj) else table.UNSEEN
         if name == "database connection":

@@ -10,13 +10,17 @@ from __future__ import annotations
 import importlib
 import sys
 import time
+import warnings
 from _thread import RLock
+from contextlib import nullcontext
 from types import CodeType
 
 from spawnsafe.program.namespaces import canonical, find, functions_in, globals_of, stand_in
 from spawnsafe.program.ownership import is_users_file
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, Comparison
+from spawnsafe.state.outside import failures
+from spawnsafe.state.outside.installed import NEEDED_FOR_IMPORTS
 from spawnsafe.state.table import Table, node_of
 
 TYPE_CHECKING = False
@@ -26,6 +30,7 @@ if TYPE_CHECKING:
 
     from spawnsafe.program.reach import Reach
     from spawnsafe.state.comparison import Path
+    from spawnsafe.state.exceptions import WorkersCode
     from spawnsafe.state.merge import Merge
     from spawnsafe.state.table import Slot
     from spawnsafe.system.anonymous import AnonymousFile
@@ -60,6 +65,8 @@ class Inheritance:
         deadline = time.monotonic() + _PATIENCE
         while not self.table.refresh() and time.monotonic() < deadline:
             time.sleep(0.0005)
+        failures.parents_sizes.update(self.table.library_sizes)
+        self._hashes_differ = any(hash(text) != value for text, value in self.table.hash_of.items())
 
     @property
     def merge(self) -> Merge:
@@ -75,6 +82,11 @@ class Inheritance:
     @property
     def awaits_imports(self) -> bool:
         return len(self._compared) < len(self.table.modules)
+
+    def import_what_imports_need(self) -> None:
+        for name in NEEDED_FOR_IMPORTS if self.fix else ():
+            if name in self.table.libraries:
+                importlib.import_module(name)
 
     def update(self, finished: str = "") -> None:
         """Compares, and in fix mode merges, the modules that have been imported since the last time."""
@@ -92,6 +104,8 @@ class Inheritance:
                 self.comparison.compare([name for name in ready if name in self._elsewhere])
                 self.comparison.stale.clear()
             self._settle(self.comparison.compare([name for name in ready if name not in self._elsewhere]))
+            for library in self.comparison.libraries.values():
+                library.note_import()
             if self._has_payload:
                 self._retry(list(self._waiting))
                 self._fetch()
@@ -116,9 +130,16 @@ class Inheritance:
             if self.fix and not self._apply(slot, own):
                 self._waiting[slot] = own
             else:
-                self.changed.append(slot)
+                self.changed += [] if slot[0] in self.comparison.libraries else [slot]
+                self._note_setting(slot)
                 if self._could_be_read(slot):
                     self._undecided[slot] = None
+
+    def _note_setting(self, slot: Slot) -> None:
+        if not self.fix and (library := self.comparison.libraries.get(slot[0])) and slot[1][0] != ".":
+            failures.differing[library.module.partition(".")[0]] = (
+                f"{library.module}.{library.settings[slot[1]].set_by[0]}"
+            )
 
     def _apply(self, slot: Slot, own: object) -> bool:
         rows = self.table.rows
@@ -133,6 +154,11 @@ class Inheritance:
         if form == table.UNSEEN and is_unused:
             return True
         modules, has_handle = self.merge.needs(slot)
+        if slot[0] in self.comparison.libraries:  # no code names a setting, and no placeholder stands for one
+            if modules or (has_handle and not self._has_payload):
+                return False
+            self.merge.apply(slot)
+            return True
         is_withheld = form == table.WITHHELD and node not in self.table.notes
         if not (modules or is_withheld or (has_handle and not self._has_payload)):
             self.merge.apply(slot)
@@ -160,6 +186,8 @@ class Inheritance:
 
     def _could_be_read(self, slot: Slot) -> bool:
         """A quick test, as most of what differs is the variables under the script's main guard."""
+        if library := self.comparison.libraries.get(slot[0]):
+            return library.settings[slot[1]].changes_results or self.by_name
         if self.comparison.module_names.get(slot[0]) != "__main__":
             return True
         if self._script_names is None:
@@ -182,7 +210,7 @@ class Inheritance:
 
     def _withdraw_placeholders(self, slots: Iterable[Slot]) -> None:
         """Those that the worker's code has replaced meanwhile are the worker's."""
-        for slot in slots:
+        for slot in (slot for slot in slots if slot[0] not in self.comparison.libraries):
             current = (
                 table.FORMS[table.NAMESPACE].parts(self.comparison.objects[slot[0]]).get(slot[1], MISSING)
             )
@@ -217,7 +245,10 @@ class Inheritance:
             return bool(containers)
 
         try:
-            run(step_back)
+            with warnings.catch_warnings() if self.fix else nullcontext():
+                if self.fix:  # the parent has had them, perhaps before it made them errors
+                    warnings.simplefilter("ignore")
+                run(step_back)
         finally:
             for node, parts in saved.items():
                 self.merge.restore(node, parts)
@@ -240,7 +271,11 @@ class Inheritance:
 
     def meet_name(self, module: str, qualified: str) -> None:
         """An unpickler is about to look up this name."""
-        if canonical(module) in self.table.modules and not self._lock._is_owned():
+        if (
+            canonical(module) in self.table.modules
+            and module not in self.table.libraries
+            and not self._lock._is_owned()
+        ):
             self._named.add((canonical(module), qualified.partition(".")[0]))
             with self._lock:
                 self._fetch()
@@ -271,7 +306,7 @@ class Inheritance:
         reach = self._reaches.setdefault(every_method, Reach(every_method=every_method))
         for code, whole in self._arrived.values():
             if type(code) is CodeType:
-                names = (globals_of(name) for name in self.comparison.module_names.values())
+                names = (globals_of(name) for name in self._compared - self.table.libraries)
                 reach.read_code(
                     code,
                     next(
@@ -291,7 +326,9 @@ class Inheritance:
             due = [
                 s
                 for s in self._waiting.keys() - tried
-                if reach.covers(*owner_of(s)) or owner_of(s) in self._named
+                if s[0] in self.comparison.libraries
+                or reach.covers(*owner_of(s))
+                or owner_of(s) in self._named
             ]
             if not due:
                 return
@@ -316,15 +353,21 @@ class Inheritance:
 
     def _decide(self) -> None:
         comparison = self.comparison
-        if not (self._undecided or self._unmade or comparison.generators):
+        if not (self._undecided or self._unmade or comparison.generators or self._hashes_differ):
             return
         from spawnsafe.state import exceptions, findings
 
         reach = self._reach(every_method=False)
         code = exceptions.WorkersCode(reach, comparison)
+        for slot in [slot for slot in self._undecided if slot[0] in comparison.libraries]:
+            self._decide_setting(slot, code)
+        if self._hashes_differ and code.loads("hash"):
+            self._hashes_differ = False
+            findings.warn_of_hashes(code)
         due = [
             s
             for s in self._undecided
+            if s[0] not in comparison.libraries
             if reach.covers(*comparison.owner_of(s))
             or id(comparison.objects.get(node_of(comparison.rows[s[0]][3].get(s[1])) or 0, MISSING))
             in reach.objects
@@ -355,6 +398,23 @@ class Inheritance:
                 findings.warn_of_seed(
                     path[0], [n for n, _ in code.steps(path) if n], comparison.rows[node][1], code
                 )
+
+    def _decide_setting(self, slot: Slot, code: WorkersCode) -> None:
+        """Once the worker's code uses the library: warns of the setting, or leaves it to code that sets it."""
+        from spawnsafe.state import findings
+
+        setting = self.comparison.libraries[slot[0]].settings[slot[1]]
+        if not code.uses(setting):
+            return
+        del self._undecided[slot]
+        if not code.sets(setting):
+            is_whole = not (
+                self.fix and node_of(self.table.rows[slot[0]][3][slot[1]]) in self.merge.incomplete
+            )
+            findings.warn_of_setting(slot, setting, code, fix=self.fix, is_whole=is_whole)
+        elif self.fix and self.by_name:
+            self.merge.undo(self.comparison.differences(slot), code.empty_value)
+            self.merge.put(slot[0], {slot[1]: self.comparison.own_parts[slot[0]][slot[1]]})
 
     @property
     def is_script_by_value(self) -> bool:

@@ -60,7 +60,8 @@ _NEEDS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
     EXECUTOR: (
         (MESSAGES,),
         {
-            "concurrent.futures.process": "_CallItem _ResultItem _WorkItem _process_worker _process_chunk",
+            "concurrent.futures.process": "_CallItem _ResultItem _WorkItem _process_worker _process_chunk"
+            " _ExceptionWithTraceback",
             "concurrent.futures.process:_SafeQueue": "pending_work_items _closed",
         },
     ),

@@ -12,14 +12,19 @@ note_threads = False
 root_pid = 0  # of the process that installed spawnsafe
 cli_flags: tuple[str, ...] = ()  # the switches on the command line
 skips_script = False  # in fix mode, once the script is seen to start workers from its unguarded top level
+calls_only = False  # installed for `in_every_worker` alone, so that nothing is compared
+hash_seed = ""  # the workers', in fix mode
+hash_variable: str | None = None  # PYTHONHASHSEED as the program has it
 
 _INHERITED = (
-    "installed fix fast inherit packages report_file note_threads root_pid cli_flags skips_script".split()
-)
+    "installed fix fast inherit packages report_file note_threads root_pid cli_flags skips_script"
+    " calls_only hash_seed hash_variable"
+).split()
 
 # Not part of the mode: these record what has happened in this process.
 has_decorated = False
 has_spawned = False
+worker_calls: list[tuple] = []  # given to `in_every_worker`
 methods_named: set[str] = set()  # those that the program has given to `get_context`
 
 

@@ -53,4 +53,4 @@ def test_a_missing_private_name_costs_only_its_route(run):
         spawnsafe.install(); spawnsafe.uninstall(); spawnsafe.install()
         mp.Pipe()[0].send([threading.Lock()])
     """).stopped("item[0]")
-    assert outcome.err.count("this Python has no Pool._help_stuff_finish") == 1
+    assert outcome.err.count("this Python has no multiprocessing.pool.Pool._help_stuff_finish") == 1

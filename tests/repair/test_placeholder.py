@@ -7,7 +7,7 @@ import pickle
 import pytest
 
 import spawnsafe
-from spawnsafe.repair.placeholder import Placeholder
+from spawnsafe.kinds.placeholder import Placeholder
 
 
 def test_what_rides_along_does_no_harm_until_it_is_used(run):

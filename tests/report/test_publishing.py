@@ -35,11 +35,11 @@ def test_an_unwritable_report_file(run):
 @pytest.mark.skipif(sys.platform == "win32", reason="the ledger has no lock there")
 def test_of_workers_that_meet_the_same_repair_at_once_only_one_announces_it(run):
     run("""
-        from spawnsafe.system import ledger
+        from spawnsafe.system import said
         def race(barrier, firsts):
             for key in range(300):
                 barrier.wait()
-                if ledger.is_first(str(key)):
+                if said.is_first(str(key)):
                     with firsts.get_lock():
                         firsts.value += 1
         if __name__ == "__main__":

@@ -69,6 +69,10 @@ class _Queues:
 
     def put(self, result: tuple) -> None:
         tag = TAG.pack(result[0], result[1])
+        if not result[2][0]:
+            from spawnsafe.state.outside import failures
+
+            failures.add_note(getattr(result[2][1], "exc", result[2][1]))
         try:
             data = encode(result, self._result_roots, tag)
         except Exception as error:

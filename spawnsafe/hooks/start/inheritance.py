@@ -80,6 +80,19 @@ def _append_copies(sender: PayloadSender, buffer: BytesIO, call: Call, named: li
         sender.finish(buffer, repair, named)
 
 
+def write_calls(sender: PayloadSender, buffer: BytesIO) -> None:
+    """Puts the calls of `in_every_worker` ahead of the Process, in the same pickle."""
+    if settings.worker_calls:
+        calls = [Call(*call) for call in settings.worker_calls]
+        named = [("in_every_worker", list(call[1:])) for call in settings.worker_calls]
+        context = sender.new_context()
+        context.inheriting = True
+        sender.dump_with(repair := Repair(context, fix=True, watch=False), calls)
+        sender.finish(buffer, repair, named)  # type: ignore[arg-type]
+        buffer.seek(-1, 1)
+        buffer.write(pickle.POP)  # in place of STOP
+
+
 def attach(sender: PayloadSender, buffer: BytesIO, snapshot: Snapshot | None) -> Callable[[], None] | None:
     """Appends what must share the payload's objects. Returns what can wait until the worker exists."""
     if reducers := table.registered:
@@ -90,12 +103,6 @@ def attach(sender: PayloadSender, buffer: BytesIO, snapshot: Snapshot | None) ->
         _taking(snapshot, sender)()
     if shared := snapshot.with_payload:
         _append_copies(sender, buffer, Call(imports.note_arrived, shared), [("a global", shared)])
-    if "logging" in sys.modules and settings.inherit:
-        from spawnsafe.state import logs
-
-        if logging := logs.describe(with_handlers=settings.fix):
-            handlers = [("logging", logging[-1])] if settings.fix else []
-            _append_copies(sender, buffer, Call(logs.inherit, *logging), handlers)
     return None if snapshot.is_taken else partial(_harmlessly, _taking(snapshot, sender))
 
 

@@ -80,7 +80,7 @@ class Launch:
     def _write_ours(self, writer_for: Callable[[BaseProcess], Any]) -> Callable[[], None] | None:
         survey_program()
         config, snapshot = self._config(), None
-        if config:
+        if config and not settings.calls_only:
             snapshot = inheritance.snapshot_for(self._popen, self._process)
             config.snapshots = [snapshot.file, *imports.unmerged_files()]
             config.by_name = inheritance.is_asked_by_name(self._process, self._popen.method)
@@ -123,6 +123,7 @@ class Launch:
         describe = partial(roots.of_process, method=self._popen.method)
         sender = PayloadSender(pickler, self._process, protocol, describe)
         try:
+            inheritance.write_calls(sender, buffer)
             sender.finish(buffer, sender.dump())
             after_start = inheritance.attach(sender, buffer, snapshot)
             # Collected before the worker has opened them, semaphores vanish and shared blocks are reused.

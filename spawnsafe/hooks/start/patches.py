@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import sys
+from contextlib import nullcontext
 
 from spawnsafe.hooks import pickler
 from spawnsafe.hooks.patching import Patches, hide_our_frames
@@ -51,12 +52,13 @@ def patch_process(process: Any, patches: Patches) -> None:
 
     @functools.wraps(original)
     def start(self: BaseProcess) -> None:
-        from spawnsafe.system import handover, said
+        from spawnsafe.system import handover, hash_seed, said
 
         if settings.installed:
             said.share()  # before a fork, too
         try:
-            original(self)
+            with hash_seed.passed_on() if settings.fix and not _forks(self) else nullcontext():
+                original(self)
         except Exception as error:
             hide_our_frames(error)
             raise
@@ -66,6 +68,12 @@ def patch_process(process: Any, patches: Patches) -> None:
             after_start()
 
     patches.set(process.BaseProcess, "start", start)
+
+
+def _forks(process: BaseProcess) -> bool:
+    from multiprocessing import get_start_method
+
+    return (getattr(process, "_start_method", None) or get_start_method()) == "fork"
 
 
 def patch_get_context(context: Any, patches: Patches) -> None:

@@ -79,6 +79,10 @@ class Startup:
             from spawnsafe.state import environment
 
             environment.inherit(config.environment, repair=settings.fix)
+        if settings.fix and settings.hash_seed:
+            from spawnsafe.system import hash_seed
+
+            hash_seed.put_back(settings.hash_variable)
         self._imports = imports.of_this_process()
         try:
             with self._imports.of_script():
@@ -130,6 +134,7 @@ class Startup:
             from spawnsafe.report.internal import report_internal_error
 
             report_internal_error(fault)
+        self._imports.explain_errors_of(process)
         return process
 
     def _discard_payload(self, pipe: Any) -> None:

@@ -1,0 +1,200 @@
+"""The settings and registries of installed libraries."""
+
+from __future__ import annotations
+
+import sys
+from contextlib import suppress
+
+from spawnsafe.state.outside.setting import Setting, accessors
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any, NoReturn
+
+_entered: list[object] = []  # context managers that last as long as the worker
+
+
+def _write_inference_mode(torch: Any, is_on: bool) -> None:
+    _entered.append(mode := torch.inference_mode(is_on))
+    mode.__enter__()
+
+
+class RankOnly:
+    """Stands in for the parent's process group. It knows its rank and size, and raises on any other use."""
+
+    def __init__(self, rank: int, size: int) -> None:
+        self.rank, self.size = lambda: rank, lambda: size
+
+    def __getattr__(self, name: str) -> NoReturn:
+        from spawnsafe.report.errors import TransferError
+
+        if name.startswith("__"):
+            raise AttributeError(name)
+        raise TransferError(
+            "spawnsafe: a worker knows its parent's rank, but is no member of the process group."
+            " Call torch.distributed's collectives in the parent."
+        )
+
+
+def _read_rank(dist: Any) -> tuple | None:
+    is_member = dist.is_available() and dist.is_initialized()
+    return (dist.get_rank(), dist.get_world_size(), str(dist.get_backend())) if is_member else None
+
+
+def _write_rank(dist: Any, value: tuple | None) -> None:
+    c10d = dist.distributed_c10d
+    if dist.is_initialized() and type(dist.group.WORLD) is not RankOnly:
+        return  # the worker's import has joined a real one
+    group = dist.group.WORLD = value and RankOnly(*value[:2])
+    if value:
+        c10d._world.pg_map[group] = value[2], None
+        c10d._world.pg_group_ranks[group] = {rank: rank for rank in range(value[1])}
+
+
+def _flatten(options: dict, prefix: str = "") -> dict:
+    flat: dict = {}
+    for key, value in options.items():
+        flat |= _flatten(value, f"{prefix}{key}.") if type(value) is dict else {prefix + key: value}
+    return flat
+
+
+def _read_pandas(pandas: Any) -> dict:
+    """From its table, as `get_option` warns of each option that is deprecated."""
+    return _flatten(pandas._config.config._global_config)
+
+
+def _write_pandas(pandas: Any, options: dict) -> None:
+    for key, own in _read_pandas(pandas).items():
+        if options.get(key, own) is not own and options[key] != own:
+            pandas.set_option(key, options[key])
+
+
+def _read_rc(matplotlib: Any) -> dict:
+    defaults = dict.copy(matplotlib.rcParamsDefault)
+    return {k: v for k, v in dict.items(matplotlib.rcParams) if k != "backend" and v != defaults.get(k)}
+
+
+def _write_rc(matplotlib: Any, changed: dict) -> None:
+    defaults = {key: dict.get(matplotlib.rcParamsDefault, key) for key in _read_rc(matplotlib)}
+    dict.update(matplotlib.rcParams, defaults | changed)
+
+
+def _read_backend(matplotlib: Any) -> str | None:
+    """Asking in the usual way would choose one."""
+    return backend if type(backend := dict.get(matplotlib.rcParams, "backend")) is str else None
+
+
+def _read_flags(flags: Any) -> list:
+    known = flags.FLAGS
+    changed = {
+        name: known[name] for name in known if known[name].present or not known[name].using_default_value
+    }
+    return [known.is_parsed(), {name: [flag.value, flag.present] for name, flag in changed.items()}]
+
+
+def _write_flags(flags: Any, value: list) -> Callable[[], None]:
+    waiting = dict(value[1])
+
+    def set_defined() -> None:
+        for name in [name for name in waiting if name in flags.FLAGS]:
+            flag = flags.FLAGS[name]
+            (flag.value, flag.present), flag.using_default_value = waiting.pop(name), False
+
+    if value[0]:
+        flags.FLAGS.mark_as_parsed()
+    set_defined()
+    return set_defined
+
+
+def _read_django(django: Any) -> list | None:
+    conf, apps = sys.modules.get("django.conf"), sys.modules.get("django.apps")
+    if not (conf and conf.settings.configured):
+        return None
+    values = conf.settings._wrapped
+    names = (name for name in dir(values) if name.isupper())
+    return [bool(apps and apps.apps.ready), {name: getattr(values, name) for name in names}]
+
+
+def _write_django(django: Any, value: list | None) -> None:
+    from django.conf import settings
+
+    if value is None:
+        return
+    with suppress(Exception):  # it loads the settings module, if there is one
+        settings.INSTALLED_APPS  # noqa: B018
+    if not settings.configured:
+        settings.configure()
+    vars(settings._wrapped).update(value[1])
+    for name in value[1].keys() & vars(settings).keys():  # those that it has cached
+        del vars(settings)[name]
+    if value[0] and not (_read_django(django) or [False])[0]:
+        django.setup()
+
+
+def _registry(module: str, name: str, set_by: str, get: Callable[[Any], dict]) -> Setting:
+    return Setting(module, name, set_by, lambda m: dict(get(m)), lambda m, entries: get(m).update(entries))
+
+
+SETTINGS = [
+    accessors("torch", "default dtype", "get_default_dtype", "set_default_dtype"),
+    accessors("torch", "grad mode", "is_grad_enabled", "set_grad_enabled"),
+    Setting(
+        "torch",
+        "inference mode",
+        "inference_mode",
+        lambda m: m.is_inference_mode_enabled(),
+        _write_inference_mode,
+    ),
+    Setting(
+        "torch",
+        "deterministic algorithms",
+        "use_deterministic_algorithms",
+        lambda m: m.get_deterministic_debug_mode(),
+        lambda m, v: m.set_deterministic_debug_mode(v),
+    ),
+    accessors("torch", "matmul precision", "get_float32_matmul_precision", "set_float32_matmul_precision"),
+    accessors("torch", "threads", "get_num_threads", "set_num_threads", changes_results=False),
+    accessors(
+        "torch.multiprocessing",
+        "sharing strategy",
+        "get_sharing_strategy",
+        "set_sharing_strategy",
+        changes_results=False,
+    ),
+    Setting(
+        "torch.distributed",
+        "rank",
+        "init_process_group",
+        _read_rank,
+        _write_rank,
+        read_by="get_rank get_world_size is_initialized",
+    ),
+    Setting("numpy", "error handling", "seterr errstate", lambda m: m.geterr(), lambda m, v: m.seterr(**v)),
+    Setting(
+        "numpy",
+        "print options",
+        "set_printoptions printoptions",
+        lambda m: {name: each for name, each in m.get_printoptions().items() if name != "override_repr"},
+        lambda m, v: m.set_printoptions(**v),
+    ),
+    Setting("pandas", "options", "set_option options", _read_pandas, _write_pandas),
+    Setting("matplotlib", "rcParams", "rcParams rc style", _read_rc, _write_rc),
+    Setting(
+        "matplotlib",
+        "backend",
+        "use switch_backend",
+        _read_backend,
+        lambda m, v: v and m.use(v, force=False),
+        changes_results=False,
+    ),
+    accessors("cv2", "threads", "getNumThreads", "setNumThreads", changes_results=False),
+    _registry("gymnasium", "environments", "register register_envs", lambda m: m.envs.registration.registry),
+    _registry(
+        "omegaconf", "resolvers", "register_new_resolver", lambda m: m.basecontainer.BaseContainer._resolvers
+    ),
+    Setting("absl.flags", "flags", "FLAGS.__call__", _read_flags, _write_flags),
+    Setting("django", "setup", "setup configure", _read_django, _write_django),
+]
+# The program's modules may not import until these are set up, so they are imported first.
+NEEDED_FOR_IMPORTS = ("django",)

@@ -1,0 +1,44 @@
+"""What a setting is."""
+
+from __future__ import annotations
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+
+class Setting:
+    """One row of the table. It is read and written only once `module` is imported, which both are given.
+
+    `set_by` names the functions and attributes through which a program sets it, the usual one first.
+    `read_by` names those without which it does not matter, if that is not the whole package.
+    A writer may return a function, which is then called after each later import.
+    """
+
+    def __init__(
+        self,
+        module: str,
+        name: str,
+        set_by: str,
+        read: Callable[[Any], object],
+        write: Callable[[Any, Any], object],
+        *,
+        changes_results: bool = True,
+        read_by: str = "",
+    ) -> None:
+        self.module, self.name, self.set_by = module, name, set_by.split()
+        self.read_by = read_by.split()
+        self.read, self.write, self.changes_results = read, write, changes_results
+
+
+def accessors(module: str, name: str, getter: str, setter: str, *, changes_results: bool = True) -> Setting:
+    """A setting with one function to read it and one to write it."""
+    return Setting(
+        module,
+        name,
+        setter,
+        lambda found: getattr(found, getter)(),
+        lambda found, value: getattr(found, setter)(value),
+        changes_results=changes_results,
+    )

@@ -1,0 +1,147 @@
+"""The settings of the interpreter and the standard library."""
+
+from __future__ import annotations
+
+import os
+import sys
+
+from spawnsafe.program.modules import is_program_class, is_program_module
+from spawnsafe.program.namespaces import find
+from spawnsafe.program.ownership import class_module, class_name
+from spawnsafe.state.outside.setting import Setting, accessors
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+_CONTEXT = ("prec", "rounding", "Emin", "Emax", "capitals", "clamp")
+_DIALECT = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace strict".split()
+
+
+def _read_decimal(decimal: Any) -> list:
+    contexts = decimal.getcontext(), decimal.DefaultContext
+    traps = [sorted(signal.__name__ for signal, is_on in each.traps.items() if is_on) for each in contexts]
+    return [[[getattr(each, name) for name in _CONTEXT] for each in contexts], traps]
+
+
+def _write_decimal(decimal: Any, value: list) -> None:
+    for context, fields, traps in zip((decimal.getcontext(), decimal.DefaultContext), *value, strict=True):
+        for name, field in zip(_CONTEXT, fields, strict=True):
+            setattr(context, name, field)
+        context.traps = {signal: signal.__name__ in traps for signal in context.traps}
+
+
+def _read_filters(warnings: Any) -> list[tuple]:
+    """Categories go by name, so that none is imported for the sake of its filter."""
+
+    def text(pattern: Any) -> str:
+        return f"{pattern}\\Z" if type(pattern) is str else getattr(pattern, "pattern", "")
+
+    return [
+        (action, text(message), class_module(category), class_name(category), text(module), line)
+        for action, message, category, module, line in list(warnings.filters)
+        if isinstance(category, type)
+    ]
+
+
+def _write_filters(warnings: Any, filters: list[tuple]) -> Callable[[], None]:
+    waiting = filters[::-1]
+
+    def add_known() -> None:
+        for each in list(waiting):
+            action, message, home, name, module, line = each
+            found = getattr(sys.modules.get(home), name, None) if home == "spawnsafe" else find(home, name)
+            if isinstance(found, type):
+                waiting.remove(each)
+                warnings.filterwarnings(action, message, found, module, line)
+
+    warnings.resetwarnings()
+    add_known()
+    return add_known
+
+
+def _read_umask(_: object) -> int:
+    if os.path.exists("/proc/self/status"):  # to ask in any other way is to change it for a moment
+        with open("/proc/self/status", "rb") as status:
+            return int(status.read().partition(b"Umask:")[2].split()[0], 8)
+    os.umask(mask := os.umask(0o077))
+    return mask
+
+
+def _read_dialects(csv: Any) -> dict:
+    return {
+        name: [getattr(csv.get_dialect(name), field) for field in _DIALECT] for name in csv.list_dialects()
+    }
+
+
+def _write_dialects(csv: Any, dialects: dict) -> None:
+    for name, fields in dialects.items():
+        csv.register_dialect(name, **dict(zip(_DIALECT, fields, strict=True)))
+
+
+def _stream(name: str) -> Setting:
+    """A stream that the program has redirected. One of a notebook or a test runner is its own affair."""
+
+    def read(_: object) -> object:
+        stream = getattr(sys, name)
+        is_programs = class_module(type(stream)) == "_io" or is_program_class(type(stream))
+        return stream if is_programs and stream is not getattr(sys, f"__{name}__") else None
+
+    def write(_: object, stream: object) -> None:
+        if stream is not None or read(sys) is not None:
+            setattr(sys, name, getattr(sys, f"__{name}__") if stream is None else stream)
+
+    return Setting("sys", name, f"redirect_{name}", read, write, changes_results=False)
+
+
+def _read_reducers(copyreg: Any) -> dict:
+    table = dict(copyreg.dispatch_table)
+    return {cls: each for cls, each in table.items() if is_program_module(getattr(each, "__module__", None))}
+
+
+SETTINGS = [
+    Setting("decimal", "context", "setcontext localcontext prec rounding", _read_decimal, _write_decimal),
+    Setting(
+        "warnings",
+        "filters",
+        "filterwarnings simplefilter",
+        _read_filters,
+        _write_filters,
+        changes_results=False,
+    ),
+    accessors("sys", "recursion limit", "getrecursionlimit", "setrecursionlimit", changes_results=False),
+    accessors(
+        "sys", "integer digits", "get_int_max_str_digits", "set_int_max_str_digits", changes_results=False
+    ),
+    _stream("stdout"),
+    _stream("stderr"),
+    Setting(
+        "locale",
+        "locale",
+        "setlocale",
+        lambda m: m.setlocale(m.LC_ALL),
+        lambda m, v: m.setlocale(m.LC_ALL, v),
+    ),
+    Setting("time", "time zone", "tzset", lambda m: (m.timezone, *m.tzname), lambda m, v: m.tzset()),
+    Setting("os", "umask", "umask", _read_umask, lambda m, v: m.umask(v), changes_results=False),
+    accessors("socket", "default timeout", "getdefaulttimeout", "setdefaulttimeout", changes_results=False),
+    accessors("csv", "field size limit", "field_size_limit", "field_size_limit", changes_results=False),
+    Setting("csv", "dialects", "register_dialect", _read_dialects, _write_dialects),
+    Setting(
+        "tempfile",
+        "temporary folder",
+        "tempdir",
+        lambda m: m.tempdir,
+        lambda m, v: setattr(m, "tempdir", v),
+        changes_results=False,
+    ),
+    Setting(
+        "copyreg",
+        "reducers",
+        "pickle",
+        _read_reducers,
+        lambda m, v: m.dispatch_table.update(v),
+        changes_results=False,
+    ),
+]

@@ -1,0 +1,59 @@
+"""Gives workers one seed for string hashes, which is their parent's wherever that can be known."""
+
+from __future__ import annotations
+
+import os
+import sys
+from contextlib import contextmanager
+
+from spawnsafe.system import settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+_VARIABLE, _CHOSEN = "PYTHONHASHSEED", "SPAWNSAFE_CHOSE_SEED"
+_at_start = os.environ.get(_VARIABLE, "")
+
+
+def _draw() -> str:
+    return str(1 + int.from_bytes(os.urandom(4), "big") % (2**32 - 1))
+
+
+def restart_with_known_seed() -> None:
+    """Runs the same command again with a seed of our drawing, as Python does not tell its own."""
+    if os.environ.pop(_CHOSEN, None):
+        del os.environ[_VARIABLE]
+        return
+    launcher = sys.orig_argv[1 : 1 - len(sys.argv)]
+    is_wrapped = launcher.count("-m") > 1 or any(word.endswith(".py") or word == "-c" for word in launcher)
+    if _at_start.isdigit() or sys.flags.ignore_environment or is_wrapped:
+        return
+    environment = {**os.environ, _VARIABLE: _draw(), _CHOSEN: "1"}
+    command = [sys.executable, *sys.orig_argv[1:]]
+    if os.name == "nt":  # where `exec` returns to the shell at once
+        import signal
+        import subprocess
+
+        signal.signal(signal.SIGINT, lambda *_: None)
+        raise SystemExit(subprocess.call(command, env=environment))
+    os.execve(sys.executable, command, environment)
+
+
+@contextmanager
+def passed_on() -> Iterator[None]:
+    """Puts the seed in the environment while a worker is started, whatever the program has put there."""
+    settings.hash_seed = settings.hash_seed or (_at_start if _at_start.isdigit() else _draw())
+    settings.hash_variable = before = os.environ.get(_VARIABLE)
+    os.environ[_VARIABLE] = settings.hash_seed
+    try:
+        yield
+    finally:
+        put_back(before)
+
+
+def put_back(value: str | None) -> None:
+    if value is None:
+        os.environ.pop(_VARIABLE, None)
+    else:
+        os.environ[_VARIABLE] = value
