@@ -1,0 +1,64 @@
+"""A large value goes if the worker's code names it, and is otherwise never silently stale."""
+
+import pytest
+
+from .tools import in_both_modes, script
+
+LARGE = {
+    "buffer": "bytearray(5_000_000)",
+    "list": "[0] * 300_000",
+    "dict": "dict.fromkeys(range(100_000), 0)",
+}
+of_each_kind = pytest.mark.parametrize("large", LARGE.values(), ids=LARGE)
+
+
+def right_or_stopped(outcome, line):
+    if outcome.code == 0:
+        outcome.printed(line)
+    else:
+        assert outcome.stopped("BULK").out == ""
+
+
+@in_both_modes
+def test_one_that_no_worker_names_is_not_copied(program, flags):
+    program("unnamed_bulk.py", *flags, args=["Process"]).printed(
+        "parent grew: False", "worker is large: False"
+    )
+
+
+@in_both_modes
+def test_one_that_no_task_names_is_not_copied(program, flags):
+    program("unnamed_bulk.py", *flags, args=["Pool"]).printed("parent grew: False", "worker is large: False")
+
+
+@of_each_kind
+def test_one_that_a_later_task_names_arrives(run, afresh, large):
+    launch = "with mp.Pool(1) as pool:\n    print(pool.apply(int), pool.apply(work))"
+    source = script(f"BULK = {large}", "BULK[77_777] = 2", "BULK[77_777]", launch)
+    run(source, "--fix", method=afresh).printed("0 2")
+
+
+@of_each_kind
+def test_one_changed_after_the_pool_was_made_has_its_old_value_or_stops(run, large):
+    launch = "with mp.Pool(1) as pool:\n    BULK[77_777] = 3\n    print(pool.apply(work))"
+    right_or_stopped(run(script(f"BULK = {large}", "BULK[77_777] = 2", "BULK[77_777]", launch), "--fix"), "2")
+
+
+@pytest.mark.parametrize(
+    "read",
+    [
+        "globals()['bulk'.upper()]",
+        "getattr(sys.modules[__name__], 'bulk'.upper())",
+        "eval('bulk'.upper())",
+        "operator.attrgetter('bulk'.upper())(sys.modules[__name__])",
+    ],
+)
+def test_one_reached_by_a_computed_name_is_never_silently_stale(run, read):
+    top = f"import operator\nBULK = {LARGE['buffer']}"
+    right_or_stopped(run(script(top, "BULK[77_777] = 2", f"{read}[77_777]"), "--fix"), "2")
+
+
+def test_one_that_only_a_grandchild_names_arrives(run):
+    top = f"BULK = {LARGE['buffer']}\ndef middle():\n    print(in_pool())"
+    source = script(top, "BULK[77_777] = 2", "BULK[77_777]", "mp.Process(target=middle).start()")
+    run(source, "--fix").printed("2")

@@ -1,0 +1,87 @@
+"""A worker's import must not destroy again what the parent's has."""
+
+import pytest
+
+from .tools import in_both_modes, place, place_in, script
+
+SAVE = "pathlib.Path('out/data.txt').write_text('saved')"
+READ = "pathlib.Path('out/data.txt').read_text()"
+HARMS = [
+    pytest.param("open('out/data.txt', 'w').close()", id="open"),
+    pytest.param("pathlib.Path('out/data.txt').write_text('new')", id="write_text"),
+    pytest.param("os.close(os.open('out/data.txt', os.O_WRONLY | os.O_CREAT | os.O_TRUNC))", id="os.open"),
+    pytest.param("pathlib.Path('out/data.txt').unlink(missing_ok=True)", id="unlink"),
+    pytest.param("shutil.rmtree('out'); os.mkdir('out')", id="rmtree"),
+    pytest.param("os.system('rm -f out/data.txt')", id="rm in a shell", marks=pytest.mark.posix),
+    pytest.param("subprocess.run(['rm', '-f', 'out/data.txt'])", id="rm", marks=pytest.mark.posix),
+]
+
+
+def harmful(statement):
+    return f"import pathlib, shutil, subprocess\nos.makedirs('out', exist_ok=True)\n{statement}\nAFTER = 1"
+
+
+@pytest.mark.parametrize("statement", HARMS)
+def test_fix_mode_does_not_repeat_the_harm(run, afresh, statement):
+    source = script(harmful(statement), SAVE, f"{READ}, AFTER", f"print(in_pool(), {READ})")
+    run(source, "--fix", method=afresh).printed("('saved', 1) saved")
+
+
+@pytest.mark.parametrize("statement", HARMS)
+def test_explain_mode_warns_of_the_harm(run, statement):
+    source = script(harmful(statement), SAVE, "AFTER")
+    run(source).printed("1").said("TransferWarning", place(source, statement))
+
+
+def test_fix_mode_does_not_append_again(run, afresh):
+    top = harmful("with open('out/data.txt', 'a') as log: log.write('header')")
+    run(script(top, "", READ, f"print(in_pool(), {READ})"), "--fix", method=afresh).printed("header header")
+
+
+def test_the_top_level_of_a_module_is_covered_too(run):
+    run.write("\n" + harmful("shutil.rmtree('out'); os.mkdir('out')"), "workspace.py")
+    run(script("import pathlib, workspace", SAVE, READ), "--fix").printed("saved")
+
+
+def test_a_table_is_not_dropped_again(program, afresh):
+    program("drops_table.py", "--fix", method=afresh).printed("[(1,)] [(1,)]")
+
+
+def test_explain_mode_warns_of_a_dropped_table(program):
+    program("drops_table.py").printed("[] []").said(place_in("drops_table.py", "DROP TABLE"))
+
+
+def test_a_file_opened_at_the_top_level_is_shared(program, afresh):
+    program("open_log.py", "--fix", method=afresh).printed("header before worker after saved")
+
+
+def test_explain_mode_names_each_line_that_empties_a_file(program, afresh):
+    lines = [place_in("open_log.py", text) for text in ('"w")', 'write_text("new")')]
+    program("open_log.py", method=afresh).said(*lines, "empties")
+
+
+@in_both_modes
+def test_a_top_level_may_remove_what_it_has_just_made(run, flags):
+    top = (
+        "import tempfile\nwith tempfile.TemporaryDirectory() as folder:\n    open(f'{folder}/a', 'w').close()"
+    )
+    run(script(top, "", "1"), *flags).printed("1").quietly()
+
+
+@in_both_modes
+def test_a_task_may_overwrite_a_file(run, flags):
+    source = script(
+        harmful(""), SAVE, "pathlib.Path('out/data.txt').write_text('new')", f"in_pool(); print({READ})"
+    )
+    run(source, *flags).printed("new").quietly()
+
+
+@pytest.mark.parametrize("flags", [(), ("--fix",), ("--fix", "--fast")], ids=["explain", "fix", "fast"])
+def test_open_is_never_replaced(run, flags):
+    top = """
+        import builtins, io
+        def look():
+            print(type(builtins.open) is type(len) and builtins.open is io.open)
+        look()
+    """
+    run(script(top, "", "look()", "in_pool()"), *flags).printed("True", "True", "True")

@@ -1,0 +1,186 @@
+"""In fix mode the program's modules hold the parent's values, however they came to differ."""
+
+import pytest
+
+from .tools import in_both_modes, place, script
+
+CONFIG = "\nLIMIT = 1\nOPTIONS = {'depth': 1}\nclass Defaults:\n    size = 1\n"
+
+# The top level, what the main guard does, and what the worker returns: 2, if it has inherited.
+CHANGES = {
+    "under the guard": ("", "width = 2", "width if 'width' in globals() else 1"),
+    "rebound": ("WIDTH = 1\ndef widen():\n    global WIDTH\n    WIDTH = 2", "widen()", "WIDTH"),
+    "mutated": ("SIZES = [1]", "SIZES.append(2)", "SIZES[-1]"),
+    "in a module": ("import config", "config.LIMIT = 2", "config.LIMIT"),
+    "by setattr": ("import config", "for k in ['LIMIT']: setattr(config, k, 2)", "config.LIMIT"),
+    "through an alias": (
+        "import config\nfrom config import OPTIONS",
+        "OPTIONS['depth'] = 2",
+        "config.OPTIONS['depth']",
+    ),
+    "class attribute": ("from config import Defaults", "Defaults.size = 2", "Defaults().size"),
+    "by a class method": (
+        "class C:\n    n = 1\n    @classmethod\n    def grow(cls): cls.n += 1",
+        "C.grow()",
+        "C.n",
+    ),
+    "by a method": ("class C:\n    n = 1\n    def load(self): self.n = 2\nCFG = C()", "CFG.load()", "CFG.n"),
+    "by a helper": ("CFG = {'n': 1}\ndef grow(table): table['n'] = 2", "grow(CFG)", "CFG['n']"),
+    "through a getter": ("CFG = {'n': 1}\ndef settings(): return CFG", "settings()['n'] = 2", "CFG['n']"),
+    "by exec": ("TABLE = {'rows': [1]}", "exec('TABLE[\"rows\"].append(2)')", "TABLE['rows'][-1]"),
+    "patched function": ("def one(): return 1\ndef two(): return 2", "one = two", "one()"),
+    "held as a default": (
+        "CFG = {'n': 1}\ndef get(table=CFG): return table['n'] * len(CFG)",
+        "CFG['n'] = 2",
+        "get()",
+    ),
+    "class under another name": ("Limits = type('Other', (), {'size': 1})", "Limits.size = 2", "Limits.size"),
+    "thread-local": ("LOCAL = threading.local()\nLOCAL.size = 1", "LOCAL.size = 2", "LOCAL.size"),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_fix_mode_carries_a_change(run, afresh, change):
+    run.write(CONFIG, "config.py")
+    run(script(*CHANGES[change]), "--fix", method=afresh).printed("2")
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_explain_mode_warns_of_a_change_and_leaves_it(run, change):
+    run.write(CONFIG, "config.py")
+    run(script(*CHANGES[change])).printed("1").said("TransferWarning", ".py:")
+
+
+def test_a_global_that_only_the_guard_defines_is_named_beside_the_error(run):
+    source = script("", "width = 2", "width")
+    run(source).stopped("NameError", "1. width ", place(source, "width = 2"))
+
+
+@pytest.mark.parametrize(
+    ("top", "guard", "result"),
+    [
+        ("LEGACY = 1", "del LEGACY", "'LEGACY' in globals()"),
+        ("import config", "del config.LIMIT", "hasattr(config, 'LIMIT')"),
+        ("from config import Defaults", "del Defaults.size", "hasattr(Defaults, 'size')"),
+        ("from config import OPTIONS", "del OPTIONS['depth']", "'depth' in OPTIONS"),
+        ("def scale(): pass\nscale.factor = 1", "del scale.factor", "hasattr(scale, 'factor')"),
+    ],
+    ids=["global", "module's global", "class attribute", "item", "function attribute"],
+)
+def test_what_the_parent_deleted_is_gone(run, top, guard, result):
+    run.write(CONFIG, "config.py")
+    run(script(top, guard, result), "--fix").printed("False")
+
+
+def test_reading_a_global_that_the_parent_deleted_raises(run):
+    assert run(script("LEGACY = 1", "del LEGACY", "LEGACY"), "--fix").said("NameError").code != 0
+
+
+def test_what_the_parent_deleted_from_a_modules_function_is_gone(run):
+    run.write("\ndef scale(*, size=1): pass\nscale.factor = 1", "config.py")
+    guard = "del config.scale.factor, config.scale.__kwdefaults__['size']"
+    result = "hasattr(config.scale, 'factor'), config.scale.__kwdefaults__"
+    run(script("import config", guard, result), "--fix").printed("(False, {})")
+
+
+@pytest.mark.parametrize(
+    "drawn",
+    ["os.getpid()", "time.time_ns()", "random.sample(range(99), 99)", "list(set(map(str, range(99))))"],
+)
+def test_a_value_drawn_at_import_is_the_parents(run, afresh, drawn):
+    source = script(f"import random\nDRAWN = {drawn}", "", "DRAWN", "print(in_pool() == DRAWN)")
+    run(source, "--fix", method=afresh).printed("True")
+
+
+def test_a_value_that_depends_on_the_modules_name_is_the_parents(run):
+    top = "ROLES = ['parent' if __name__ == '__main__' else 'worker']"
+    run(script(top, "", "ROLES"), "--fix").printed("['parent']")
+
+
+def test_plain_data_filled_in_on_demand_is_the_parents(run):
+    top = """
+        OWNER = None
+        def owner():
+            global OWNER
+            if OWNER is None:
+                OWNER = os.getpid()
+            return OWNER
+    """
+    run(script(top, "owner()", "owner()", "print(in_pool() == os.getpid())"), "--fix").printed("True")
+
+
+@in_both_modes
+def test_what_an_initializer_sets_wins(program, flags):
+    program("initializer.py", *flags).printed("('worker', {'a': 2})")
+
+
+def test_a_pool_inherits_as_of_its_start_and_keeps_its_own_changes(program, method):
+    program("pool_timing.py", "--fix", method=method).printed(
+        "['before', 100000] ['before', 100000, 100000]", "['before', 'after', 100000]"
+    )
+
+
+def test_each_process_inherits_as_of_its_own_start(program, afresh):
+    program("sweep.py", "--fix", method=afresh).printed("[(0, [2, 0]), (1, [1]), (2, [1, 2])]")
+
+
+def test_a_grandchild_inherits_from_its_own_parent(program, afresh):
+    program("generations.py", "--fix", method=afresh).printed("['study', 0, 1, 2] 8", "['study', 0] 32")
+
+
+def test_a_global_that_is_also_an_argument_stays_one_object(program, afresh):
+    program("global_argument.py", "--fix", method=afresh).printed("True True True ['parent', 'worker']")
+
+
+def test_a_name_imported_from_a_module_keeps_its_old_object(run):
+    run.write(CONFIG, "config.py")
+    guard = "OPTIONS['depth'] = 2\nconfig.OPTIONS = {}"
+    source = script("import config\nfrom config import OPTIONS", guard, "OPTIONS, config.OPTIONS")
+    run(source, "--fix").printed("({'depth': 2}, {})")
+
+
+def test_patched_descriptors(program):
+    program("descriptors.py", "--fix").printed("('focal', 3.5) ('loss', 5)")
+
+
+def test_a_cyclic_graph_with_a_weak_registry(program):
+    program("weak_graph.py", "--fix").printed("['dog', 'animal', 'entity'] True")
+
+
+def test_a_managers_server_inherits(program):
+    program("manager.py", "--fix").printed("9.0 7.0 10.0")
+
+
+def test_tasks_behind_one_decorator_each_get_their_globals(program):
+    program("decorated_tasks.py", "--fix").printed("1 2")
+
+
+SHARED = """
+    DONE = mp.Value("i", 0)
+    def work(number):
+        with DONE.get_lock():
+            DONE.value += number
+    if __name__ == "__main__":
+        with mp.Pool(2) as pool:
+            pool.map(work, range(5))
+        print(DONE.value)
+"""
+
+
+def test_a_module_level_primitive_is_shared(run, afresh):
+    run(SHARED, "--fix", method=afresh).printed("10")
+
+
+def test_explain_mode_warns_that_a_module_level_primitive_is_not_shared(run, afresh):
+    run(SHARED, method=afresh).printed("0").said("DONE", "program.py:2")
+
+
+@pytest.mark.needs("torch")
+def test_an_inherited_tensor_is_a_private_copy(run):
+    source = script(
+        "import torch",
+        "weights = torch.tensor(5)",
+        "weights.add_(1).item()",
+        "print(in_pool(), weights.item())",
+    )
+    run(source, "--fix").printed("6 5")
