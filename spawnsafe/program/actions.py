@@ -11,7 +11,7 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
-LOAD, STORE, CHANGE, CALL, TEST, LEAVE = range(6)
+LOAD, STORE, CHANGE, CALL, TEST, RETURN, LEAVE = range(7)
 # The methods with which built-in containers, queues and context variables are changed.
 MUTATORS = frozenset(
     "add append appendleft clear discard extend extendleft fill insert pop popitem popleft put put_nowait"
@@ -109,6 +109,8 @@ class _Reader:
             stack.append(_NULL)
         elif op.startswith("CALL") and "INTRINSIC" not in op:
             self._call([value for value in stack[effect - 1 :] if value.path], effect)
+        elif op == "CONTAINS_OP":
+            self._replace(2, effect, stack[-1])
         elif op in ("UNARY_NOT", "IS_OP", "COMPARE_OP", "UNPACK_SEQUENCE"):
             self._replace(2 if effect < 0 else 1, effect, stack[min(effect, 0) - 1])
         else:
@@ -139,6 +141,8 @@ class _Reader:
             self._note(STORE if type(key) is str else CHANGE, _step(stack[-2], key), stack[-3])
         elif op == "STORE_SLICE":
             self._note(CHANGE, stack[-3].path)
+        elif op == "RETURN_VALUE":
+            self._note(RETURN, stack[-1].path, stack[-1])
         elif "JUMP" in op and "_IF_" in op:
             self._note(TEST, stack[-1].path, name)
 

@@ -72,7 +72,7 @@ def likeliest(
                 written = [name for name in _written(node, variables, calls) if name]
                 fit = len(set(written) & set(path))
                 is_on_path = written and (
-                    written[-1] in path or (path[0] in written and len(path) == 1) or path[-1] in written
+                    written[-1] in path or path[0] in written[:-1] or path[-1] in written
                 )
                 is_foreign = len(written) == 1 and filename != files[0] and not isinstance(node, ast.Call)
                 if is_on_path and not is_foreign and (is_later, fit) > best[:2]:

@@ -55,6 +55,7 @@ class Usage:
 usage_of = lru_cache(maxsize=1 << 16)(Usage)
 
 _STORE_ATTR, _STORE_SUBSCR = opmap["STORE_ATTR"], opmap["STORE_SUBSCR"]
+_DELETES = {opmap[name] for name in ("DELETE_NAME", "DELETE_GLOBAL", "DELETE_ATTR")}
 _NAMED_LOADS = {opmap[name]: name for name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR")}
 
 
@@ -62,6 +63,12 @@ def may_store(code: CodeType) -> tuple[bool, bool]:
     """Whether the code itself assigns attributes, and whether items."""
     opcodes = code.co_code[::2]
     return _STORE_ATTR in opcodes, _STORE_SUBSCR in opcodes
+
+
+def may_delete(code: CodeType) -> set[str]:
+    """The names in code that deletes some global or attribute."""
+    is_deleting = "delattr" in code.co_names or not _DELETES.isdisjoint(code.co_code[::2])
+    return usage_of(code).names if is_deleting else set()
 
 
 def stored_attributes(code: CodeType) -> dict[str, set[str]]:

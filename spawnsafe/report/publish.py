@@ -79,7 +79,8 @@ def warn_text(text: str) -> None:
 
 
 def _key(found: Finding) -> str:
-    return "|".join([found.kind, found.outcome, found.type_name, found.location or found.path])
+    where = found.path if found.kind in ("global", "setting", "patch") else found.location or found.path
+    return "|".join([found.kind, found.outcome, found.type_name, where])
 
 
 def say(text: str) -> None:

@@ -9,6 +9,7 @@ from types import BuiltinFunctionType, FunctionType
 from spawnsafe.program import tokens
 from spawnsafe.program.modules import is_program_class, library_name
 from spawnsafe.program.namespaces import LAZY_IMPORT, find
+from spawnsafe.program.ownership import defining_class
 from spawnsafe.state import table
 from spawnsafe.state.forms import CONTENT, layout
 from spawnsafe.state.outside.library import Library
@@ -65,6 +66,7 @@ class Comparison:
         self.below: defaultdict[int, list] = defaultdict(list)  # and those that lead to such a row
         self.stale: set[int] = set()
         self.generators: dict[int, Path] = {}  # the random ones, which are the worker's own
+        self.finalized: list[object] = []  # the program's objects that have a `__del__`
         self.libraries: dict[int, Library] = {}
         self.module_names: dict[int, str] = {}  # of the modules that have been compared
         self._taken: dict[int, int] = {}
@@ -93,8 +95,12 @@ class Comparison:
             self._accept(node, module, *self._scan(node, FORMS[NAMESPACE].parts(module)))
         for node, name in slots:
             self.differing[node] = [key for key in self.differing[node] if key != name]
-            own = FORMS[NAMESPACE].parts(self.objects[node])
-            self._accept(node, self.objects[node], own, *self._scan(node, own, only=name)[1:])
+            own = self.own_parts[node]  # the other names keep their values from the import
+            own.pop(name, None)
+            own |= {
+                key: each for key, each in FORMS[NAMESPACE].parts(self.objects[node]).items() if key == name
+            }
+            self._accept(node, self.objects[node], *self._scan(node, own, only=name))
         self._pair_all()
         holders = defaultdict(list)
         for node, key, child, own in self._edges:
@@ -201,10 +207,15 @@ class Comparison:
             own = own_parts.get(key, MISSING)
             if type(reference) is not tuple:
                 same = reference is own or reference is ... or _is_same_atom(reference, own)
-            elif type(own) is FunctionType and reference == (
-                own.__module__,
-                own.__qualname__,
-                own.__code__.co_firstlineno,
+            elif (
+                type(own) is FunctionType
+                and not own.__dict__
+                and reference
+                == (
+                    own.__module__,
+                    own.__qualname__,
+                    own.__code__.co_firstlineno,
+                )
             ):
                 continue  # by far the most common part
             elif len(reference) == 3:
@@ -240,6 +251,12 @@ class Comparison:
         if pairs:
             self._edges += pairs
             self._offers += [(child, each) for _, _, child, each in pairs if each is not MISSING]
+        if (
+            self.rows[node][0] == table.OBJECT
+            and defining_class(type(own), "__del__")
+            and is_program_class(type(own))
+        ):
+            self.finalized.append(own)
         note = self.table.notes.get(node)
         if token := note[0] if type(note) is tuple else type(note) is bytes and note:
             tokens.remember(own, token, received=False)  # so that the payload finds it too

@@ -6,14 +6,15 @@ from collections.abc import Iterable
 from types import CodeType, FunctionType
 from typing import Any
 
-from spawnsafe.program.actions import CALL, CHANGE, LOAD, STORE, TEST, Action, actions_of, branches
+from spawnsafe.program.actions import CALL, CHANGE, LOAD, RETURN, STORE, TEST, Action, actions_of, branches
 from spawnsafe.program.bytecode import nested, stored_attributes, usage_of
-from spawnsafe.program.modules import is_program_class
+from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.namespaces import functions_behind
-from spawnsafe.program.ownership import module_of, mro
+from spawnsafe.program.ownership import is_installed_module, module_of, module_vars, mro, own_attributes
 from spawnsafe.program.reach import CONSTRUCTORS, Reach
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, Comparison
+from spawnsafe.state.forms import is_cached_property
 from spawnsafe.state.outside.setting import Setting
 from spawnsafe.state.table import node_of
 
@@ -103,23 +104,61 @@ class WorkersCode:
                 return True
         return False
 
-    def guarded_by(self, path: Path, value: object) -> Writes | None:
-        """If the code tests this flag, and on one outcome sets it to this value: all that it then writes."""
-        steps = self.steps(path)
-        name = steps[-1][0]
+    def guarded_by(self, path: Path, value: object) -> list[Action]:
+        """If the code tests this flag, and on one outcome sets it to this value: all that it then does."""
+        steps, guarded = self.steps(path), []
+        name, holder = steps[-1][0], self.comparison.objects[path[-1][0]]
         for code, namespace in self.functions_naming([name]):
             actions = actions_of(code)
             for test in (each for each in actions if each.kind == TEST and each.path[-1] == name):
-                for branch in branches(actions, test):
-                    writes = Writes([*branch, *self._called_by(branch, namespace)])
-                    if any(
-                        each.kind == STORE
-                        and type(each.detail.constant) is type(value)
-                        and each.detail.constant == value
-                        for each in writes.to(steps[-1:])
-                    ):
-                        return writes
-        return None
+                for branch in (
+                    branches(actions, test) if _may_hold(holder, test.path, code, namespace) else ()
+                ):
+                    done = self._called_by(branch, namespace)
+                    stored = (
+                        each.detail.constant for each in Writes(done).to(steps[-1:]) if each.kind == STORE
+                    )
+                    if any(type(each) is type(value) and each == value for each in stored):
+                        guarded += done
+        return guarded
+
+    def run_once_by_cache(self, path: Path) -> list[Action]:
+        """All that a cached function does, if it takes no arguments."""
+        function = self.comparison.own_parts.get(path[-1][0], {}).get("<function>")
+        is_readable = type(function) is FunctionType and not function.__code__.co_argcount
+        return self._called_by(actions_of(function.__code__), function.__globals__) if is_readable else []
+
+    def run_once_by_set(self, path: Path) -> list[Action]:
+        """All that a function does if this set lacks a name, where no caller chooses that name."""
+        steps = self.steps(path)
+        name, guarded = next(name for name, _ in reversed(steps) if name), []
+        for code, namespace in self.functions_naming([name]):
+            callers = (a for each, _ in self.functions_naming([code.co_name]) for a in actions_of(each))
+            arguments = [
+                each.detail for each in callers if each.kind == CALL and each.path[-1] == code.co_name
+            ]
+            if (arguments or not code.co_argcount) and all(
+                v.constant is not ... for each in arguments for v in each
+            ):
+                actions = actions_of(code)
+                tests = (each for each in actions if each.kind == TEST and each.path[-1] == name)
+                for branch in (branch for test in tests for branch in branches(actions, test)):
+                    guarded += self._called_by(branch, namespace) if Writes(branch).to(steps) else []
+        return guarded if self._packages_called(guarded) else []
+
+    def only_sets(self, actions: list[Action], settings: list[Setting]) -> bool:
+        """Whether these actions make one of these settings, and call no other installed package."""
+        called = {each.path[-1] for each in actions if each.kind in (CALL, STORE)}
+        packages = self._packages_called(actions)
+        made = {each.module.partition(".")[0] for each in settings if not called.isdisjoint(each.set_by)}
+        return bool(made) and not any(map(is_installed_module, packages - made))
+
+    def _packages_called(self, actions: list[Action]) -> set[str]:
+        """The packages outside the program that these actions reach through a global."""
+        values = {name: value for (_, name), value in self.reach.globals.items()}
+        roots = {each.path[0] for each in actions if each.kind in (CALL, STORE, CHANGE)}
+        homes = (module_of(values[name]) for name in roots if values.get(name) is not None)
+        return {str(home).partition(".")[0] for home in homes if not is_program_module(home)} - {"builtins"}
 
     def _called_by(self, branch: list[Action], namespace: dict) -> list[Action]:
         """The actions of the worker's functions that these call by name, at any depth."""
@@ -136,19 +175,37 @@ class WorkersCode:
         return found
 
     def treats_as_descriptor(self, path: Path) -> bool:
-        name = next((name for name, _ in reversed(self.steps(path)) if name), None)
-        for action in (each for code, _ in self.functions_naming([name]) for each in actions_of(code)):
-            if action.kind == CALL and action.detail and action.detail[0].path[-1] == name:
-                if action.path[-1] in _USE_DESCRIPTORS and action.path[0] in ("os", "fcntl", "mmap"):
-                    return True
-            elif action.kind == STORE and action.path[-1] == name and action.detail.is_result:
-                source = action.detail.path
-                if source[-1] in _MAKE_DESCRIPTORS and (source[-1] != "open" or source[0] == "os"):
-                    return True
+        """Whether the code gives this number to `os.read` and the like, or has it from `os.open`."""
+        names = [next((name for name, _ in reversed(self.steps(path)) if name), None)]
+        for name in names:
+            for code, _ in [
+                *self.functions_naming([name]),
+                *(f for f in self._functions if f[0].co_name == name),
+            ]:
+                for action in actions_of(code):
+                    if action.kind == CALL and action.detail and action.detail[0].path[-1] == name:
+                        if action.path[-1] in _USE_DESCRIPTORS and action.path[0] in ("os", "fcntl", "mmap"):
+                            return True
+                    elif action.kind == RETURN and action.path[-1] == name and code.co_name not in names:
+                        names.append(code.co_name)
+                    elif name == (
+                        action.path[-1] if action.kind == STORE else action.kind == RETURN and code.co_name
+                    ):
+                        source = action.detail.path
+                        if (
+                            action.detail.is_result
+                            and source[-1] in _MAKE_DESCRIPTORS
+                            and source != ("open",)
+                        ):
+                            return True
         return False
 
     def can_make(self, path: Path) -> bool:
-        node = path[-1][0]
+        node, key = path[-1]
+        if self.comparison.rows[node][0] == table.CACHE or is_cached_property(
+            self.comparison.objects[node], key
+        ):
+            return True
         if node in self.comparison.module_names and "__getattr__" in self.comparison.rows[node][3]:
             return True
         return any(each.kind == CHANGE or each.detail.constant is ... for each in self.writes(path))
@@ -197,10 +254,32 @@ class WorkersCode:
     def empty_value(self, path: Path) -> object:
         """What a new object has in place of a resource that the code will make, or of its flag."""
         node, key = path[-1]
+        if is_cached_property(self.comparison.objects[node], key):
+            return MISSING
         if type(flag := self.comparison.rows[node][3][key]) is not tuple and flag in (True, False):
             return type(flag)(not flag)
         asks = any(name_of(key) in code.co_consts for code, _ in self.functions_naming([name_of(key)]))
         return None if type(key) is str and not asks else MISSING
+
+
+def _may_hold(holder: object, names: tuple[str, ...], code: CodeType, namespace: dict) -> bool:
+    """False if this path of the code's leads from a global to a part of some other object."""
+    if names[0] in ("", *code.co_freevars):
+        return True
+    if len(names) == 1:
+        return module_vars(holder).get("__name__") == namespace.get("__name__")
+    owner: Any = namespace
+    for name in names[:-1]:
+        owner = (
+            owner
+            if type(owner) is dict
+            else vars(owner)
+            if isinstance(owner, type)
+            else own_attributes(owner)
+        ).get(name, MISSING)
+        if owner is MISSING:
+            return True
+    return owner is holder or isinstance(holder, type)
 
 
 def _is_hash(key: Any, reference: Any) -> bool:
@@ -209,39 +288,58 @@ def _is_hash(key: Any, reference: Any) -> bool:
     return any(type(each) is int and 1 << 48 < abs(each) < 1 << 63 for each in numbers)
 
 
+def _run_once(path: Path, code: WorkersCode, incomplete: set[int]) -> list[Action]:
+    """If this part records that some set-up has been done: what the worker's code does to set it up."""
+    node, key = path[-1]
+    form, type_name, _, parts = code.comparison.rows[node]
+    value = parts.get(key, MISSING)
+    if form == table.CACHE:
+        return code.run_once_by_cache(path) if value is None else []
+    if type_name == "builtins.set":
+        return code.run_once_by_set(path)
+    is_status = type(value) in (int, str) and type(key) is str and form != table.NAMESPACE
+    is_flag = value in (True, False) or (
+        is_status and not incomplete.isdisjoint(map(node_of, parts.values()))
+    )
+    return code.guarded_by(path, value) if is_flag else []
+
+
 def stays_own(
-    paths: list[Path], code: WorkersCode, incomplete: set[int], *, by_name: bool
+    paths: list[Path], code: WorkersCode, incomplete: set[int], settings: list[Setting], *, by_name: bool
 ) -> tuple[list[Path], list[Path]]:
-    """Of these differences: those to undo, and the descriptor numbers that nothing can stand in for."""
+    """Of these differences: those to undo, and the descriptor numbers that nothing can stand in for.
+
+    `settings` are those that the worker has inherited.
+    """
     comparison = code.comparison
     own: list[Path] = []
     numbers: list[Path] = []
     along: list[Writes] = []  # what is written along with something that the worker does for itself
-    for path in paths:
+    references = {path: comparison.rows[path[-1][0]][3].get(path[-1][1], MISSING) for path in paths}
+    lacking = [code.steps(path) for path in paths if node_of(references[path]) in incomplete]
+    has_other_seed = any(hash(text) != number for text, number in comparison.table.hash_of.items())
+    for path, reference in references.items():
         node, key = path[-1]
-        reference = comparison.rows[node][3].get(key, MISSING)
-        is_number = type(reference) is int and reference in comparison.table.descriptors
-        has_resource = (
-            any(node_of(each) in incomplete for each in comparison.rows[node][3].values())
-            if type(reference) in (int, str) and len(path) > 1 and type(key) is str
-            else False
-        )
-        if (reference in (True, False) or has_resource) and (writes := code.guarded_by(path, reference)):
-            along.append(writes)
-            own.append(path)
+        if done := _run_once(path, code, incomplete):
+            # It travels after all if it stands for settings that have, as a second log handler would double each line.
+            if not code.only_sets(done, settings) or any(map(Writes(done).to, lacking)):
+                along.append(Writes(done))
+                own.append(path)
         elif node_of(reference) in incomplete and code.can_make(path):
             along.append(code.written_with(path))
             own.append(path)
-        elif is_number and code.treats_as_descriptor(path):
+        elif (
+            type(reference) is int
+            and reference in comparison.table.descriptors
+            and code.treats_as_descriptor(path)
+        ):
             number = comparison.own_parts.get(node, {}).get(key)
             (own if (type(number) is int and number > 2) or code.can_make(path) else numbers).append(path)
-        elif (
-            _is_hash(key, reference)
-            and comparison.table.hash_of != {"spawnsafe": hash("spawnsafe")}
-            and code.loads("hash", anywhere=True)
-        ):
-            own += [path] if node in comparison.own_parts else []
-        elif by_name and node in comparison.own_parts and (code.writes(path) or code.library_writes(path)):
+        elif node not in comparison.own_parts:
+            continue
+        elif has_other_seed and _is_hash(key, reference) and code.loads("hash", anywhere=True):
+            own.append(path)
+        elif by_name and (code.writes(path) or code.library_writes(path)):
             own.append(path)
     matched = (path for path in paths if path[-1][0] in comparison.own_parts)
     return own + [path for path in matched if any(each.to(code.steps(path)) for each in along)], numbers

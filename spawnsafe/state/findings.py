@@ -8,13 +8,13 @@ from types import FunctionType
 
 from spawnsafe.program.actions import CHANGE, LOAD, STORE, TEST, actions_of
 from spawnsafe.program.modules import is_program_class, is_program_module
-from spawnsafe.program.ownership import class_attribute, class_module, frames, is_users_file, module_vars
+from spawnsafe.program.ownership import class_module, frames, is_users_file, module_vars
 from spawnsafe.program.reach import ANY_ATTRIBUTE
 from spawnsafe.report.outcomes import CARRIED, LEFT_BEHIND
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, ORDER
 from spawnsafe.state.exceptions import Writes, name_of
-from spawnsafe.state.forms import CONTENT, is_fixed
+from spawnsafe.state.forms import CONTENT, is_cached_property, is_fixed
 from spawnsafe.state.table import node_of
 from spawnsafe.system import said
 
@@ -77,8 +77,9 @@ def _is_programs_doing(path: Path, shown: Path, code: WorkersCode, fix: bool) ->
     is_private = (
         any(name[:1] == "_" for name, _ in code.steps(path[len(shown) :]) if name)
         or class_module(inner) == "_io"
+        or comparison.own_parts[node].get(key) is None
     )
-    return not is_private or _guess([name for name, _ in code.steps(path) if name], path[0], code)[0]
+    return not is_private or _guess([name for name, _ in code.steps(shown) if name], path[0], code)[0]
 
 
 def _is_attribute(comparison: Comparison, step: tuple) -> bool:
@@ -132,7 +133,7 @@ def _is_filled_in(path: Path, code: WorkersCode) -> bool:
         if comparison.rows[node][0] == table.FUNCTION and str(key).startswith("<closure"):
             if not is_program_module(owner.__globals__.get("__name__")) and name_of(key) != "registry":
                 return True  # the inside of a library's decorator
-        if type(key) is str and type(class_attribute(type(owner), key)).__name__ == "cached_property":
+        if is_cached_property(owner, key):
             return True
     holder, own = comparison.objects[path[-1][0]], comparison.own_parts[path[-1][0]]
     if type(holder) is set and len(own) == len(comparison.rows[path[-1][0]][3]) and CONTENT not in own:

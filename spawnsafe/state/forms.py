@@ -16,7 +16,15 @@ from itertools import chain, islice, repeat
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 
 from spawnsafe.program import namespaces
-from spawnsafe.program.ownership import ATOMS, class_module, class_name, module_vars, mro, own_attributes
+from spawnsafe.program.ownership import (
+    ATOMS,
+    class_attribute,
+    class_module,
+    class_name,
+    module_vars,
+    mro,
+    own_attributes,
+)
 from spawnsafe.state.outside.library import Library
 
 TYPE_CHECKING = False
@@ -40,6 +48,10 @@ _INTERPRETERS = frozenset(
 
 def is_fixed(key: object) -> bool:
     return type(key) is str and key[:1] == "<"
+
+
+def is_cached_property(obj: object, key: object) -> bool:
+    return type(key) is str and class_name(type(class_attribute(type(obj), key))) == "cached_property"
 
 
 def _layout(cls: type) -> tuple[str, Any, dict[str, Any], list[str]]:
@@ -128,7 +140,7 @@ class Object(Form):
         cls = type(obj)
         _, base, slots, private = layout(cls)
         parts: Parts = {"<class>": cls}
-        if cls is not base:
+        if cls is not base or base is _thread._local:
             parts.update(
                 (name, each) for name, each in dict.copy(self._table(obj)).items() if type(name) is str
             )
@@ -166,7 +178,7 @@ class Object(Form):
 
     def write(self, obj: Any, parts: Parts, old: Parts) -> None:
         _, base, slots, _ = layout(type(obj))
-        if type(obj) is not base:
+        if type(obj) is not base or base is _thread._local:
             named = {key: value for key, value in parts.items() if type(key) is str and not is_fixed(key)}
             for name, slot in slots.items():
                 if name in named:

@@ -44,6 +44,7 @@ class Handlers:
                 "__init__",
                 lambda own, obj, f, /, *args, **_: self._at_exit.append((own.detach, (f, *args))),
             ),
+            (util.Finalize, "__init__", self._note_finalize),
             (os, "register_at_fork", lambda after_in_child=int, **_: self._at_fork.append(after_in_child)),
             (
                 util,
@@ -60,6 +61,11 @@ class Handlers:
         finally:
             for owner, name, original in originals:
                 setattr(owner, name, original)
+
+    def _note_finalize(
+        self, own: Any, obj: object, callback: object, args: tuple = (), *_: Any, **__: Any
+    ) -> None:
+        self._at_exit.append((own.cancel, (callback, *args)))
 
     def _wrap(self, register: Any, note: Any) -> Any:
         def noting_register(*args: Any, **kwargs: Any) -> Any:

@@ -33,7 +33,7 @@ class Imports:
         self.fix = fix
         self._top_level = TopLevel(fix=fix)
         self._handlers: Any = None
-        self.arrived: dict[int, object] = {}  # the globals that are in the payload too, by their rows
+        self.arrived: dict[int, dict] = {}  # for each inheritance, the objects that came with the payload
         self._depth = 0
         self._script: ModuleType | None = None
         self._seen: set[object] = set()
@@ -118,9 +118,8 @@ class Imports:
             process.run = run
 
     def receive_payload(self, process: object) -> None:
-        for each in self.inheritances:
-            each.receive_payload(process, self.arrived)
-            self.arrived = {}
+        for number, each in enumerate(self.inheritances):
+            each.receive_payload(process, self.arrived.pop(number, {}))
 
     def _update(self, finished: str = "") -> None:
         for each in self.inheritances:
@@ -197,11 +196,11 @@ def of_this_process() -> Imports:
     return _current
 
 
-def note_arrived(objects: dict[int, object]) -> None:
-    of_this_process().arrived.update(objects)
+def note_arrived(objects: list[dict[int, object]]) -> None:
+    of_this_process().arrived.update(enumerate(objects))
 
 
-def unmerged_files() -> list[AnonymousFile]:
-    """The snapshots that this worker's own workers need, for the modules that it has not imported."""
+def unmerged() -> list[Inheritance]:
+    """What this worker's own workers need too, for the modules that it has not imported."""
     inheritances = _current.inheritances if _current and _current.fix and settings.fix else []
-    return [each.table.file for each in inheritances if each.awaits_imports]
+    return [each for each in inheritances if each.awaits_imports]

@@ -11,11 +11,11 @@ from types import CodeType, FunctionType, ModuleType
 from spawnsafe.kinds.placeholder import Placeholder
 from spawnsafe.program import namespaces, tokens
 from spawnsafe.program.classes import empty_class
-from spawnsafe.program.ownership import class_attribute, module_vars, own_attributes
+from spawnsafe.program.ownership import module_vars, own_attributes
 from spawnsafe.repair.finalizers import skip_del
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, Comparison, is_unpatched
-from spawnsafe.state.forms import CONTENT, is_fixed
+from spawnsafe.state.forms import CONTENT, is_cached_property, is_fixed
 from spawnsafe.state.outside.library import originals
 from spawnsafe.state.table import FORMS, NAMESPACE, node_of
 
@@ -155,6 +155,8 @@ class Merge:
             type(found) is FunctionType and found.__code__.co_firstlineno == check
         ):
             found = _define_again(module, qualified, check) or found
+        if type(check) is int and type(found) is FunctionType:
+            vars(found).clear()  # the parent's has no attributes
         if check == table.UNPATCHED and not is_unpatched(
             found := originals.get((module, qualified), found), module, qualified
         ):
@@ -224,9 +226,7 @@ class Merge:
         for key in [key for key in parts if parts[key] is ...]:
             del parts[key]
         for key in lacking:  # a cache makes it again
-            if form == table.CACHE or (
-                type(key) is str and type(class_attribute(type(obj), key)).__name__ == "cached_property"
-            ):
+            if form == table.CACHE or is_cached_property(obj, key):
                 parts.pop(key, None)
         if old is None:
             if form == table.RANDOM or any(key in parts or is_fixed(key) for key in lacking):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 
 from spawnsafe.program import reimport, tokens
-from spawnsafe.program.bytecode import nested
+from spawnsafe.program.bytecode import may_delete, nested
 from spawnsafe.program.classes import own_slots
 from spawnsafe.program.modules import is_program_class, is_program_module, program_modules
 from spawnsafe.program.namespaces import canonical, find, functions_in, globals_of
@@ -75,6 +75,7 @@ class Snapshot:
             record["shared_with_library"] = walk.walker.shared_with_library
             if self._fix:
                 record["hash_of"] = {"spawnsafe": hash("spawnsafe")}
+                record["deleted"] = walk.deleted
                 record["descriptors"] = open_descriptors()
                 self._find_shared(walk.walker, nodes, in_payload)
                 for name in walk.modules.keys() - walk.libraries:
@@ -193,7 +194,9 @@ class _Walk:
             name for name in modules if name != "__main__" and reimport.can_import(name)
         }
         self.modules = {name: id(module) for name, module in modules.items()}
-        mocked = patches.find_patches(_all_code(modules), modules.values()) if settings.inherit else []
+        known = list(_all_code(modules))
+        self.deleted = [name for each, _ in known if fix for name in may_delete(each)]
+        mocked = patches.find_patches(known, modules.values()) if settings.inherit else []
         outside = [
             each for each in libraries(mocked, fix=fix) if each.module not in modules and settings.inherit
         ]

@@ -90,6 +90,7 @@ class Table:
         self.contents: dict[int, Any] = {}  # where each block is in the file; in explain mode, its checksum
         self.notes: dict[int, Any] = {}  # what it takes to make a class or a function, or where a value is
         self.shared_with_library: set[int] = set()
+        self.deleted: set[str] = set()  # the names that the program's code may delete
         self.descriptors: set[int] = set()  # those that the parent had open
         self.hash_of: dict[str, int] = {}  # one string's, to tell whether the parent has another seed
         self.served: dict[Slot, Any] = {}  # references to the values that were withheld at first

@@ -145,7 +145,12 @@ class Walker:
     def plain_function(self, function: FunctionType) -> tuple | None:
         """The name of a function that holds nothing, and stands where its import puts it."""
         module, name = function.__module__, function.__qualname__
-        if function.__closure__ or function.__defaults__ or function.__kwdefaults__ or function.__dict__:
+        if (
+            function.__closure__
+            or function.__defaults__
+            or function.__kwdefaults__ is not None
+            or function.__dict__
+        ):
             return None
         code = function.__code__
         if function.__globals__.get(name) is not function and namespaces.find(module, name) is not function:

@@ -29,8 +29,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spawnsafe.program.reach import Reach
-    from spawnsafe.state.comparison import Path
-    from spawnsafe.state.exceptions import WorkersCode
+    from spawnsafe.state.decisions import Decisions
     from spawnsafe.state.merge import Merge
     from spawnsafe.state.table import Slot
     from spawnsafe.system.anonymous import AnonymousFile
@@ -53,7 +52,8 @@ class Inheritance:
         self._merge: Merge | None = None
         self._waiting: dict[Slot, Any] = {}  # each with the worker's own value
         self._undecided: dict[Slot, None] = {}
-        self._unmade: list[Path] = []  # placeholders that later code may know how to replace
+        self._decisions: Decisions | None = None
+        self._settings: list[Slot] = []  # those that differ
         self._compared: set[str] = set()
         self._script_names: set[str] | None = None
         self._arrived: dict[int, tuple[object, bool]] = {}  # each with whether it came in a message
@@ -83,6 +83,14 @@ class Inheritance:
     def awaits_imports(self) -> bool:
         return len(self._compared) < len(self.table.modules)
 
+    def handles(self) -> dict[int, object]:
+        """Those that this worker was given, to pass on with the snapshot."""
+        return {
+            node: obj
+            for node, obj in self.comparison.objects.items()
+            if self.table.rows[node][0] == table.HANDLE
+        }
+
     def import_what_imports_need(self) -> None:
         for name in NEEDED_FOR_IMPORTS if self.fix else ():
             if name in self.table.libraries:
@@ -106,6 +114,11 @@ class Inheritance:
             self._settle(self.comparison.compare([name for name in ready if name not in self._elsewhere]))
             for library in self.comparison.libraries.values():
                 library.note_import()
+            if self.fix and self.inherit and not self.by_name and self.comparison.finalized:
+                from spawnsafe.repair.finalizers import skip_del
+
+                skip_del(self.comparison.finalized)
+            self.comparison.finalized = []
             if self._has_payload:
                 self._retry(list(self._waiting))
                 self._fetch()
@@ -130,7 +143,7 @@ class Inheritance:
             if self.fix and not self._apply(slot, own):
                 self._waiting[slot] = own
             else:
-                self.changed += [] if slot[0] in self.comparison.libraries else [slot]
+                (self._settings if slot[0] in self.comparison.libraries else self.changed).append(slot)
                 self._note_setting(slot)
                 if self._could_be_read(slot):
                     self._undecided[slot] = None
@@ -179,7 +192,7 @@ class Inheritance:
         from spawnsafe.program.bytecode import usage_of
 
         module = self.comparison.module_names.get(slot[0])
-        functions = functions_in(globals_of(module)) if module else ()
+        functions = functions_in(globals_of(module)) if module and slot[1] not in self.table.deleted else ()
         return issubclass(type(own), type(sys)) or any(
             slot[1] in usage_of(f.__code__).reads for f in functions
         )
@@ -352,73 +365,18 @@ class Inheritance:
             return  # its values stay placeholders, which say so
 
     def _decide(self) -> None:
-        comparison = self.comparison
-        if not (self._undecided or self._unmade or comparison.generators or self._hashes_differ):
-            return
-        from spawnsafe.state import exceptions, findings
+        if (
+            self._undecided
+            or (self._decisions and self._decisions.is_open)
+            or self.comparison.generators
+            or self._hashes_differ
+        ):
+            from spawnsafe.state.decisions import Decisions
 
-        reach = self._reach(every_method=False)
-        code = exceptions.WorkersCode(reach, comparison)
-        for slot in [slot for slot in self._undecided if slot[0] in comparison.libraries]:
-            self._decide_setting(slot, code)
-        if self._hashes_differ and code.loads("hash"):
-            self._hashes_differ = False
-            findings.warn_of_hashes(code)
-        due = [
-            s
-            for s in self._undecided
-            if s[0] not in comparison.libraries
-            if reach.covers(*comparison.owner_of(s))
-            or id(comparison.objects.get(node_of(comparison.rows[s[0]][3].get(s[1])) or 0, MISSING))
-            in reach.objects
-        ]
-        paths = {slot: list(comparison.differences(slot)) for slot in due}
-        for slot in due:
-            del self._undecided[slot]
-        own: list[Path] = []
-        if self.fix and (due or self._unmade):
-            merge = self.merge
-            every = [path for slot in due for path in (*paths[slot], *merge.new_fields.pop(slot, ()))]
-            unmade = [path for path in self._unmade if merge.has_placeholder_at(path) and code.can_make(path)]
-            own, numbers = exceptions.stays_own(every, code, merge.incomplete, by_name=self.by_name)
-            merge.undo(own + unmade, code.empty_value)
-            for path in numbers:
-                reason = "it is the number of a descriptor, which is open only in the parent"
-                merge.put(
-                    path[-1][0], {path[-1][1]: merge.placeholder(path[0], "builtins.descriptor", reason)}
-                )
-            self._unmade = [path for path in (*self._unmade, *every) if merge.has_placeholder_at(path)]
-        kept = set(own)
-        for slot in due:
-            if not (comparison.module_names.get(slot[0]) == "__main__" and self.is_script_by_value):
-                findings.warn_of_differences((p for p in paths[slot] if p not in kept), code, fix=self.fix)
-        for node, path in list(comparison.generators.items()):
-            if reach.covers(*comparison.owner_of(path[0])):
-                del comparison.generators[node]
-                findings.warn_of_seed(
-                    path[0], [n for n, _ in code.steps(path) if n], comparison.rows[node][1], code
-                )
-
-    def _decide_setting(self, slot: Slot, code: WorkersCode) -> None:
-        """Once the worker's code uses the library: warns of the setting, or leaves it to code that sets it."""
-        from spawnsafe.state import findings
-
-        setting = self.comparison.libraries[slot[0]].settings[slot[1]]
-        if not code.uses(setting):
-            return
-        del self._undecided[slot]
-        if not code.sets(setting):
-            is_whole = not (
-                self.fix and node_of(self.table.rows[slot[0]][3][slot[1]]) in self.merge.incomplete
-            )
-            findings.warn_of_setting(slot, setting, code, fix=self.fix, is_whole=is_whole)
-        elif self.fix and self.by_name:
-            self.merge.undo(self.comparison.differences(slot), code.empty_value)
-            self.merge.put(slot[0], {slot[1]: self.comparison.own_parts[slot[0]][slot[1]]})
-
-    @property
-    def is_script_by_value(self) -> bool:
-        return "__file__" not in globals_of("__main__")
+            merge = self.merge if self.fix else None
+            self._decisions = self._decisions or Decisions(self.comparison, merge, by_name=self.by_name)
+            self._decisions.decide(self._undecided, self._reach(every_method=False), self._settings)
+            self._hashes_differ = self._hashes_differ and not self._decisions.warns_of_hashes()
 
 
 def _tail(filename: str) -> str:

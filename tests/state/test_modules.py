@@ -7,13 +7,13 @@ import pytest
 
 from .tools import in_both_modes, script
 
-SETTINGS = "\nLIMIT = 1\n"
+SETTINGS = "\nLIMIT = 1\ndef raise_limit():\n    global LIMIT\n    LIMIT = 2\n"
 TOOL = """
     from {0} import settings
     def work():
         return settings.LIMIT
     def main():
-        settings.LIMIT = 2
+        settings.raise_limit()
         with mp.Pool(1) as pool:
             print(pool.apply(work))
 """
@@ -50,7 +50,7 @@ def fixed(run, *command, env, method="spawn"):
 
 
 USES_TWO = "import tool.settings, toolbox.settings"
-SETS_TWO = "tool.settings.LIMIT = toolbox.settings.LIMIT = 2"
+SETS_TWO = "tool.settings.raise_limit(), toolbox.settings.raise_limit()"
 READS_TWO = "tool.settings.LIMIT, toolbox.settings.LIMIT"
 
 

@@ -14,12 +14,13 @@ LOGS = """
 """
 
 
-def test_no_warning_of_a_record_that_the_parent_would_drop_too(run, afresh):
-    run(LOGS.format(10), method=afresh).printed("before after").quietly()
+def test_no_warning_if_the_worker_does_not_log(run, afresh):
+    source = LOGS.format(20).replace('logging.getLogger("app").log(level, "worker")', "pass")
+    run(source, method=afresh).printed("before after").quietly()
 
 
-def test_explain_mode_warns_at_a_record_that_is_lost(run, afresh):
-    run(LOGS.format(20), method=afresh).printed("before after").said("logging", "program.py:4")
+def test_explain_mode_warns_of_the_set_up_that_a_worker_lacks(run, afresh):
+    run(LOGS.format(20), method=afresh).printed("before after").said("logging", "program.py:6")
 
 
 def test_fix_mode_carries_the_logging_set_up(run, afresh):

@@ -101,7 +101,7 @@ def attach(sender: PayloadSender, buffer: BytesIO, snapshot: Snapshot | None) ->
         return None
     if settings.fix and not snapshot.is_taken:
         _taking(snapshot, sender)()
-    if shared := snapshot.with_payload:
+    if any(shared := [snapshot.with_payload, *(each.handles() for each in imports.unmerged())]):
         _append_copies(sender, buffer, Call(imports.note_arrived, shared), [("a global", shared)])
     return None if snapshot.is_taken else partial(_harmlessly, _taking(snapshot, sender))
 

@@ -82,7 +82,7 @@ class Launch:
         config, snapshot = self._config(), None
         if config and not settings.calls_only:
             snapshot = inheritance.snapshot_for(self._popen, self._process)
-            config.snapshots = [snapshot.file, *imports.unmerged_files()]
+            config.snapshots = [snapshot.file, *(each.table.file for each in imports.unmerged())]
             config.by_name = inheritance.is_asked_by_name(self._process, self._popen.method)
         if config and (writer := writer_for(self._process)):
             after_start = self._write_process(writer.pickler, writer.stream, writer.protocol, snapshot)

@@ -41,7 +41,7 @@ def loggers() -> list[Setting]:
     """Those that anything has been done to. A library's own is set once the worker imports that library."""
     if "logging" not in sys.modules:
         return []
-    found = [logger_setting("logging", "")]
+    found = [logger_setting("logging", "root")]
     for name, each in list(sys.modules["logging"].root.manager.loggerDict.items()):
         if hasattr(each, "level") and (
             each.level or each.handlers or each.filters or each.disabled or not each.propagate

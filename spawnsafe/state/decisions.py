@@ -1,0 +1,89 @@
+"""Settles each difference once the worker has code that reads it: whether it stays own, or is warned of."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from spawnsafe.program.namespaces import globals_of
+from spawnsafe.program.reach import Reach
+from spawnsafe.state import findings
+from spawnsafe.state.comparison import MISSING, Comparison
+from spawnsafe.state.exceptions import Path, WorkersCode, stays_own
+from spawnsafe.state.table import node_of
+
+if TYPE_CHECKING:
+    from spawnsafe.state.merge import Merge
+    from spawnsafe.state.table import Slot
+
+
+class Decisions:
+    def __init__(self, comparison: Comparison, merge: Merge | None, *, by_name: bool) -> None:
+        """In explain mode there is no merge, and so only warnings."""
+        self._comparison, self._merge, self._by_name = comparison, merge, by_name
+        self._unmade: list[Path] = []  # placeholders that later code may know how to replace
+
+    @property
+    def is_open(self) -> bool:
+        return bool(self._unmade)
+
+    def decide(self, undecided: dict[Slot, None], reach: Reach, settings: list[Slot]) -> None:
+        """Takes from `undecided` the slots that this code reads. `settings` are all those that differ."""
+        comparison = self._comparison
+        code = self._code = WorkersCode(reach, comparison)
+        due = [slot for slot in undecided if self._is_read(slot)]
+        for slot in due:
+            del undecided[slot]
+        paths = {
+            slot: list(comparison.differences(slot)) for slot in due if slot[0] not in comparison.libraries
+        }
+        own = self._keep_own(self._merge, paths, settings) if self._merge else set()
+        is_script_by_value = "__file__" not in globals_of("__main__")  # which has been announced as a whole
+        for slot in due:
+            if slot[0] in comparison.libraries:
+                self._decide_setting(slot)
+            elif not (is_script_by_value and comparison.module_names.get(slot[0]) == "__main__"):
+                findings.warn_of_differences(
+                    (p for p in paths[slot] if p not in own), code, fix=bool(self._merge)
+                )
+        for node, path in list(comparison.generators.items()):
+            if reach.covers(*comparison.owner_of(path[0])):
+                del comparison.generators[node]
+                findings.warn_of_seed(
+                    path[0], [n for n, _ in code.steps(path) if n], comparison.rows[node][1], code
+                )
+
+    def _is_read(self, slot: Slot) -> bool:
+        comparison, reach = self._comparison, self._code.reach
+        if library := comparison.libraries.get(slot[0]):
+            return self._code.uses(library.settings[slot[1]])
+        value = comparison.objects.get(node_of(comparison.rows[slot[0]][3].get(slot[1])) or 0, MISSING)
+        return reach.covers(*comparison.owner_of(slot)) or id(value) in reach.objects
+
+    def _keep_own(self, merge: Merge, paths: dict[Slot, list[Path]], settings: list[Slot]) -> set[Path]:
+        code, libraries = self._code, self._comparison.libraries
+        every = [path for slot in paths for path in (*paths[slot], *merge.new_fields.pop(slot, ()))]
+        unmade = [path for path in self._unmade if merge.has_placeholder_at(path) and code.can_make(path)]
+        inherited = [libraries[node].settings[name] for node, name in settings]
+        own, numbers = stays_own(every, code, merge.incomplete, inherited, by_name=self._by_name)
+        merge.undo(own + unmade, code.empty_value)
+        for path in numbers:
+            reason = "it is the number of a descriptor, which is open only in the parent"
+            merge.put(path[-1][0], {path[-1][1]: merge.placeholder(path[0], "builtins.descriptor", reason)})
+        self._unmade = [path for path in (*self._unmade, *every) if merge.has_placeholder_at(path)]
+        return set(own)
+
+    def _decide_setting(self, slot: Slot) -> None:
+        """Warns of a setting, or leaves it to the worker's code that sets it."""
+        merge, setting = self._merge, self._comparison.libraries[slot[0]].settings[slot[1]]
+        if not self._code.sets(setting):
+            is_whole = not (merge and node_of(merge.rows[slot[0]][3].get(slot[1])) in merge.incomplete)
+            findings.warn_of_setting(slot, setting, self._code, fix=bool(merge), is_whole=is_whole)
+        elif merge and self._by_name:
+            merge.undo(self._comparison.differences(slot), self._code.empty_value)
+            merge.put(slot[0], {slot[1]: self._comparison.own_parts[slot[0]].get(slot[1], MISSING)})
+
+    def warns_of_hashes(self) -> bool:
+        """Warns if the code calls `hash`, for a worker whose seed is not its parent's."""
+        if calls_hash := self._code.loads("hash"):
+            findings.warn_of_hashes(self._code)
+        return calls_hash
