@@ -1,0 +1,28 @@
+"""Changes the settings of NumPy, pandas, matplotlib and OpenCV."""
+
+import cv2
+import matplotlib
+import numpy as np
+import pandas as pd
+from observing import save_what_a_worker_sees
+
+
+def readers():
+    return {
+        "numpy: error handling": lambda: str(np.ones(1) / 0),
+        "numpy: print options": lambda: str(np.array([1 / 3])),
+        "pandas: options": lambda: pd.Series([1 / 3]).to_string(index=False).strip(),
+        "matplotlib: rcParams": lambda: matplotlib.rcParams["figure.dpi"],
+        "matplotlib: backend": lambda: matplotlib.get_backend(auto_select=False),
+        "cv2: threads": lambda: cv2.getNumThreads(),
+    }
+
+
+if __name__ == "__main__":
+    np.seterr(divide="raise")
+    np.set_printoptions(precision=2)
+    pd.set_option("display.precision", 3)
+    matplotlib.rc("figure", dpi=42)
+    matplotlib.use("svg")
+    cv2.setNumThreads(1)
+    save_what_a_worker_sees(readers)

@@ -1,0 +1,47 @@
+"""Sets up gymnasium, OmegaConf, absl, Django and loguru."""
+
+from pathlib import Path
+
+import django
+import gymnasium
+from absl import flags
+from django.apps import apps
+from django.conf import settings
+from loguru import logger
+from observing import save_what_a_worker_sees
+from omegaconf import OmegaConf
+
+flags.DEFINE_integer("epochs", 1, "How many passes to make.")
+
+
+class Corridor(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, length):
+        self.length = length
+
+
+def logged():
+    logger.info("step")
+    return Path("loguru.txt").read_text().splitlines()
+
+
+def readers():
+    return {
+        "gymnasium: environments": lambda: gymnasium.make("Corridor-v0").unwrapped.length,
+        "omegaconf: resolvers": lambda: OmegaConf.create({"size": "${double:4}"}).size,
+        "absl.flags: flags": lambda: flags.FLAGS.epochs,
+        "django: setup": lambda: [settings.SHOP, apps.get_model("contenttypes.ContentType").__name__],
+        "loguru: sinks": logged,
+    }
+
+
+if __name__ == "__main__":
+    gymnasium.register("Corridor-v0", entry_point=Corridor, kwargs={"length": 9})
+    OmegaConf.register_new_resolver("double", lambda number: number * 2)
+    flags.FLAGS(["program", "--epochs=5"])
+    settings.configure(SHOP="north", INSTALLED_APPS=["django.contrib.contenttypes"])
+    django.setup()
+    logger.remove()
+    logger.add("loguru.txt", format="{level} {message}", mode="w")
+    save_what_a_worker_sees(readers)

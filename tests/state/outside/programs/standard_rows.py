@@ -1,0 +1,80 @@
+"""Changes the settings of the interpreter and the standard library."""
+
+import copy
+import copyreg
+import csv
+import decimal
+import locale
+import logging
+import os
+import socket
+import sys
+import tempfile
+import time
+import warnings
+from contextlib import suppress
+
+from observing import save_what_a_worker_sees
+
+
+class Ticket:
+    pass
+
+
+def reduce_ticket(ticket):
+    return str, ("reduced",)
+
+
+def make_record(*args, **kwargs):
+    record = logging.LogRecord(*args, **kwargs)
+    record.job = "job-7"
+    return record
+
+
+def mode_of_a_new_file():
+    with open(f"made-by-{os.getpid()}", "w") as file:
+        return oct(os.stat(file.name).st_mode & 0o777)
+
+
+def readers():
+    return {
+        "decimal: context": lambda: str(decimal.Decimal(2) / 3),
+        "warnings: filters": lambda: warnings.warn("old format", stacklevel=1),
+        "sys: recursion limit": sys.getrecursionlimit,
+        "sys: integer digits": lambda: len(str(10**5000)),
+        "locale: locale": lambda: locale.getlocale(locale.LC_TIME) != (None, None),
+        "time: time zone": lambda: time.localtime(0).tm_gmtoff,
+        "os: umask": mode_of_a_new_file,
+        "socket: default timeout": socket.getdefaulttimeout,
+        "csv: field size limit": lambda: len(next(csv.reader(["x" * 200_000]))[0]),
+        "csv: dialects": lambda: next(csv.reader(["a|b"], "pipes")),
+        "tempfile: temporary folder": lambda: os.path.basename(tempfile.gettempdir()),
+        "copyreg: reducers": lambda: copy.copy(Ticket()) == "reduced",
+        "logging: disabled levels": lambda: logging.getLogger().isEnabledFor(logging.WARNING),
+        "logging: level names": lambda: logging.getLevelName(25),
+        "logging: record factory": lambda: logging.makeLogRecord({}).job,
+    }
+
+
+if __name__ == "__main__":
+    decimal.setcontext(decimal.Context(prec=4, rounding=decimal.ROUND_DOWN))
+    warnings.filterwarnings("error", "old format")
+    sys.setrecursionlimit(4321)
+    sys.set_int_max_str_digits(6000)
+    for name in ("C.UTF-8", "en_US.UTF-8"):
+        with suppress(locale.Error):
+            locale.setlocale(locale.LC_TIME, name)
+    if os.name == "posix":
+        os.environ["TZ"] = "XYZ-3:17"
+        time.tzset()
+    os.umask(0o026)
+    socket.setdefaulttimeout(77)
+    csv.field_size_limit(300_000)
+    csv.register_dialect("pipes", delimiter="|")
+    os.makedirs("scratch", exist_ok=True)
+    tempfile.tempdir = os.path.abspath("scratch")
+    copyreg.pickle(Ticket, reduce_ticket)
+    logging.disable(logging.WARNING)
+    logging.addLevelName(25, "NOTICE")
+    logging.setLogRecordFactory(make_record)
+    save_what_a_worker_sees(readers)
