@@ -47,9 +47,10 @@ class Writes:
         """The actions that write a part, given each name on its path and whether that is a variable."""
         return [
             action
-            for name, is_variable in steps
+            for (above, _), (name, is_variable) in zip([(None, False), *steps], steps, strict=False)
             for action in self.by_name.get(name or "", ())
             if (action.path[0] != "" if is_variable else len(action.path) > 1)
+            and (len(action.path) != 2 or action.path[0] in ("", above) or above is None)
         ]
 
 
@@ -124,7 +125,7 @@ class WorkersCode:
 
     def run_once_by_cache(self, path: Path) -> list[Action]:
         """All that a cached function does, if it takes no arguments."""
-        function = self.comparison.own_parts.get(path[-1][0], {}).get("<function>")
+        function: Any = self.comparison.own_parts.get(path[-1][0], {}).get("<function>")
         is_readable = type(function) is FunctionType and not function.__code__.co_argcount
         return self._called_by(actions_of(function.__code__), function.__globals__) if is_readable else []
 
@@ -279,7 +280,9 @@ def _may_hold(holder: object, names: tuple[str, ...], code: CodeType, namespace:
         ).get(name, MISSING)
         if owner is MISSING:
             return True
-    return owner is holder or isinstance(holder, type)
+    return owner is holder or any(
+        base is holder for base in mro(owner if isinstance(owner, type) else type(owner))
+    )
 
 
 def _is_hash(key: Any, reference: Any) -> bool:
@@ -321,7 +324,7 @@ def stays_own(
     for path, reference in references.items():
         node, key = path[-1]
         if done := _run_once(path, code, incomplete):
-            # It travels after all if it stands for settings that have, as a second log handler would double each line.
+            # It travels after all if it stands for settings that have: a second handler doubles each line.
             if not code.only_sets(done, settings) or any(map(Writes(done).to, lacking)):
                 along.append(Writes(done))
                 own.append(path)
