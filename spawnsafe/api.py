@@ -122,6 +122,10 @@ def _call_in_worker(function: Callable[..., object], args: tuple, kwargs: dict) 
         None,
     )
     if at is None:
+        from spawnsafe.state import imports
+
+        for inheritance in imports.of_this_process().inheritances:
+            inheritance.leave_to((function, args, kwargs))
         in_every_worker(function, *args, **kwargs)
     _matched.add(len(settings.worker_calls) - 1 if at is None else at)
 

@@ -9,8 +9,9 @@ from spawnsafe.diagnose.locate import in_class_or_bases
 from spawnsafe.diagnose.search import Path
 from spawnsafe.kinds.kind import PER_PROCESS, PICKLABLE, Kind
 from spawnsafe.program.ownership import class_name, is_users_class
-from spawnsafe.program.places import Place, mask
+from spawnsafe.program.places import Place
 from spawnsafe.program.syntax import bound_names, walk_scope
+from spawnsafe.report.literals import mask
 from spawnsafe.report.outcomes import CARRIED
 
 
@@ -52,7 +53,10 @@ def _per_process(name: str, place: Place) -> str | None:
     for node in used:
         if node.id in parameters:
             node.id = stored.get(node.id, f"{this}.{node.id}")
-    lines = ["@spawnsafe.per_process", f"def {name}({this}): return {mask(ast.unparse(value))}"]
+    expression = ast.unparse(value)
+    if mask(expression) != expression:  # it has a string that must not be shown
+        expression = f"...  # what line {place.line} assigns"
+    lines = ["@spawnsafe.per_process", f"def {name}({this}): return {expression}"]
     if unstored:
         lines.append(
             f"# and in place of line {place.line}: "

@@ -21,6 +21,7 @@ from spawnsafe.program.ownership import (
     mro,
     own_attributes,
 )
+from spawnsafe.report.literals import key_text
 from spawnsafe.report.text import escape
 
 # The forms of a step. An edge is (form, key, child), and only the few on a path become text.
@@ -34,7 +35,7 @@ def _key_text(key: object) -> str:
     if type(key) is tuple and len(key) < 5:
         return f"({', '.join(map(_key_text, key))}{',' * (len(key) == 1)})"
     if type(key) in (str, bytes):
-        return repr(key) if len(key) <= 32 else repr(key[:24]) + "..."  # type: ignore[arg-type,index]
+        return key_text(key)  # type: ignore[arg-type]
     if type(key) in ATOMS and not (type(key) is int and key.bit_length() > 128):
         return escape(repr(key), 40)
     return f"<{class_name(type(key))}>"

@@ -18,7 +18,15 @@ from spawnsafe.kinds import classes, code
 from spawnsafe.kinds.kind import Kind
 from spawnsafe.program import places
 from spawnsafe.program.namespaces import canonical, find
-from spawnsafe.program.ownership import MAIN_NAMES, class_attribute, is_standard_file, module_vars, mro
+from spawnsafe.program.ownership import (
+    MAIN_NAMES,
+    class_attribute,
+    is_installed_file,
+    is_installed_module,
+    is_standard_file,
+    module_vars,
+    mro,
+)
 from spawnsafe.report.model import Finding
 from spawnsafe.report.outcomes import CARRIED, REFUSED
 
@@ -81,6 +89,8 @@ def explain_load(
     called = f"{label}.{hook_name}" if isinstance(target, type) else label
     reason = f"{called} raised {type(error).__name__} while the receiver rebuilt it"
     advice = _ADVICE.get(hook_name, classes.FAULTY_HOOK.fix)
+    if is_installed_file(hook.f_code.co_filename) if hook else is_installed_module(name[0]):
+        advice, where = classes.LIBRARY_FIX, {}
     return Finding(path, classes.FAULTY_HOOK.name, label, reason, advice, REFUSED, **where), None
 
 

@@ -51,7 +51,11 @@ class Locator:
         if decision and decision.hook:
             return places.of_code(decision.hook)
         if decision and "code" in decision.kind.traits and (place := definition(path.obj)):
-            return place
+            # Generated code is shown where the program stores it.
+            if not place.filename.startswith("<") or place.filename.startswith(
+                ("<ipython", "<stdin", "<python")
+            ):
+                return place
         if decision and (place := self._hook_at_fault(decision)):
             return place
         steps = list(islice(path.upward(), _MOST_STEPS))

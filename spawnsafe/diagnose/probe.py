@@ -70,7 +70,7 @@ class _Probe(pickle.Pickler):
         return (
             self.original is not None
             and error is not None
-            and decision.kind is FAULTY_HOOK
+            and decision.kind.name == FAULTY_HOOK.name
             and type(error) in (KeyError, AttributeError)
             and (type(self.original), self.original.args) != (type(error), error.args)
         )

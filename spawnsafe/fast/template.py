@@ -9,7 +9,7 @@ import socket
 import tempfile
 from contextlib import ExitStack, suppress
 from functools import partial
-from multiprocessing import context, current_process, forkserver, popen_forkserver, reduction, spawn, util
+from multiprocessing import connection, context, forkserver, popen_forkserver, reduction, spawn, util
 from types import FunctionType, SimpleNamespace
 
 from spawnsafe.fast import fork_safety, imports
@@ -43,32 +43,28 @@ class Template:
             self.stop()
 
     def _launch(self, modules: list[str], answer: int) -> None:
-        """Starts the template.
+        """Starts the template, on a socket that only this process can reach.
 
-        Its socket is unlinked at once, so that even SIGKILL leaves nothing on disk.
+        Python 3.10.8 would choose an abstract address, which is open to every local user (CVE-2022-42919).
+        Ours is made in a private folder, which is then removed, so that even SIGKILL leaves nothing on disk.
         """
-        config = current_process()._config  # type: ignore[attr-defined]
-        with ExitStack() as cleanup:
-            if config.get("tempdir") is None:
-                config["tempdir"] = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="pymp-"))
-                cleanup.callback(config.pop, "tempdir")
-            self._ensure_running(modules, answer)
-            if isinstance(address := self.server._forkserver_address, str) and os.path.isabs(address):
-                self._socket = os.open(address, os.O_PATH)
-                self.server._forkserver_address = f"/proc/self/fd/{self._socket}"
-                os.unlink(address)
-
-    def _ensure_running(self, modules: list[str], answer: int) -> None:
-        """Runs the server's own method, with a `util` that adds our boot code."""
 
         def spawn_server(path: bytes, args: list, passfds: list[int]) -> int:
-            return util.spawnv_passfds(
-                path, boot_code.before_command(args, warm_up, modules, answer), [*passfds, answer]
-            )
+            command = boot_code.before_command(args, warm_up, modules, answer)
+            return util.spawnv_passfds(path, command, [*passfds, answer])
 
-        method = forkserver.ForkServer.ensure_running
-        ours = SimpleNamespace(**vars(util) | {"spawnv_passfds": spawn_server})
-        FunctionType(method.__code__, method.__globals__ | {"util": ours})(self.server)
+        with tempfile.TemporaryDirectory(prefix="spawnsafe-") as folder, ExitStack() as cleanup:
+            cleanup.callback(os.close, fd := os.open(folder, os.O_PATH))
+            address = f"/proc/self/fd/{fd}/socket"  # short, however long the folder's path is
+            # The server's own method takes neither as an argument, so it is run with other globals.
+            method = forkserver.ForkServer.ensure_running
+            replaced = {
+                "util": SimpleNamespace(**vars(util) | {"spawnv_passfds": spawn_server}),
+                "connection": SimpleNamespace(**vars(connection) | {"arbitrary_address": lambda _: address}),
+            }
+            FunctionType(method.__code__, method.__globals__ | replaced)(self.server)
+            self._socket = os.open(address, os.O_PATH)
+            self.server._forkserver_address = f"/proc/self/fd/{self._socket}"
 
     def is_alive(self) -> bool:
         try:

@@ -55,8 +55,11 @@ def popen(process: Any, method: str, original: Any) -> Any:
         modules = imports.wanted_by(process)
         if not modules and next(_light_starts) < _WORTH_A_TEMPLATE:
             return original(process)
-        template = _choose(modules)
-        reason_unusable = template.reason_unusable()
+        try:
+            template = _choose(modules)
+            reason_unusable = template.reason_unusable()
+        except OSError as error:
+            reason_unusable = f"a template cannot be started: {error.strerror}"
     if reason_unusable is None:
         return template.start(process, method)
     from spawnsafe.report.publish import say_once

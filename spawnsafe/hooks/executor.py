@@ -64,7 +64,7 @@ def patch(process: Any, patches: Patches) -> None:
 
     def note_site(self: Any, *args: Any, **kwargs: Any) -> None:
         make_work_item(self, *args, **kwargs)
-        self._spawnsafe_site = roots.caller()
+        self._spawnsafe_site = roots.callers()
 
     def put(self: Any, item: Any, block: bool = True, timeout: float | None = None) -> None:
         if type(item) is call_item:
@@ -84,9 +84,9 @@ def patch(process: Any, patches: Patches) -> None:
         return item
 
     def wrap_error(self: Any, error: BaseException, traceback: object) -> None:
-        from spawnsafe.state.outside import failures
+        from spawnsafe.send import worker_errors
 
-        failures.add_note(error)
+        worker_errors.add_note(error)
         make_wrapper(self, error, traceback)
 
     make_wrapper = process._ExceptionWithTraceback.__init__

@@ -167,6 +167,9 @@ FAULTY_HOOK = Kind(
     "faulty hook", "", fix="correct the hook, which spawnsafe never bypasses", otherwise=REFUSED
 )
 
+LIBRARY_FIX = "see the library's own error above; if it cannot be sent, make it in the worker"
+FAILED_IN_LIBRARY = Kind(FAULTY_HOOK.name, "", fix=LIBRARY_FIX, otherwise=REFUSED)
+
 KINDS = [
     EXCEPTION,
     Kind(

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import _thread
+import gc
+import os
 import pickle
 from collections.abc import Callable
-from types import FunctionType
+from types import FrameType, FunctionType
 
 from spawnsafe.kinds.arrays import is_array, is_shared_tensor, views_shared_memory
-from spawnsafe.kinds.classes import FAULTY_HOOK, FORWARDER, has_builtin_hooks
+from spawnsafe.kinds.classes import FAILED_IN_LIBRARY, FAULTY_HOOK, FORWARDER, has_builtin_hooks
 from spawnsafe.kinds.kind import FAILS, Kind, SendContext, Sender, Unmovable, fails_alone
 from spawnsafe.kinds.last_resort import UNKNOWN
 from spawnsafe.kinds.processes import is_primitive
 from spawnsafe.kinds.table import kinds_of
-from spawnsafe.program.ownership import class_name, defining_class, dotted_name, is_users_file, mro
+from spawnsafe.program.ownership import (
+    class_name,
+    defining_class,
+    dotted_name,
+    is_standard_file,
+    is_users_file,
+    mro,
+)
+from spawnsafe.report.internal import report_internal_error
 from spawnsafe.report.outcomes import CARRIED, REFUSED
 
 TYPE_CHECKING = False
@@ -24,8 +34,8 @@ if TYPE_CHECKING:
     from spawnsafe.kinds.kind import Reduction
 
 PRIVATE_MARK = "__spawnsafe_picklable__"
+_NOT_HOLDERS = (type, FrameType, pickle.Pickler)
 _COPIED_BY_PARTS = ("forwarding wrapper", "log handler", "thread-local", "temporary file")
-_REFUSALS = (TypeError, ValueError, AttributeError, RuntimeError, pickle.PicklingError)
 
 
 class Decision:
@@ -57,7 +67,7 @@ class Decision:
 
     def set_error(self, error: BaseException, hook: CodeType | None) -> Decision:
         self.error, self.hook, self.plain_python = error, hook, FAILS
-        if self.kind is FAULTY_HOOK:
+        if self.kind in (FAULTY_HOOK, FAILED_IN_LIBRARY):
             name = f"{class_name(type(self.obj))}.{hook.co_name}" if hook else "pickling it"
             self._reason = f"{name} raised {type(error).__name__}"
         return self
@@ -102,13 +112,43 @@ def is_shared(obj: object) -> bool:
 def examine(obj: Any, context: SendContext) -> tuple[Decision | None, Any]:
     """The decision, if the object is a culprit, and what to send. Each of its hooks runs once."""
     try:
-        if kind := find_kind(obj, context):
-            decision = Decision(obj, kind, context)
+        if decision := _decide(obj, context):
             return decision, decision.reduction
         return None, _reduce_as_usual(obj, context)
     except Exception as error:
         decision = _classify_failure(obj, error, context)
         return decision, decision.reduction
+
+
+def _decide(obj: Any, context: SendContext) -> Decision | None:
+    """After a slip in spawnsafe's own code there is none, so that the object is not blamed for it."""
+    try:
+        kind = find_kind(obj, context)
+        return Decision(obj, kind, context) if kind else None
+    except (AttributeError, LookupError, NameError, AssertionError, ImportError) as error:
+        files = [frame.f_code.co_filename for frame in _frames_of(error)]
+        if not all(map(is_standard_file, files)) or not files[-1].startswith(
+            os.path.dirname(os.path.dirname(__file__))
+        ):
+            raise
+        report_internal_error(error)
+        return None
+
+
+def _frames_of(error: BaseException) -> list[FrameType]:
+    stack, traceback = [], error.__traceback__
+    while traceback:
+        stack.append(traceback.tb_frame)
+        traceback = traceback.tb_next
+    return stack
+
+
+def _is_refusal(error: Exception) -> bool:
+    """Whether a library says that the object cannot be pickled, and not that it failed to do so now."""
+    if isinstance(error, (TypeError, NotImplementedError, pickle.PicklingError)):
+        return True
+    words = ("pickl", "serializ", "serialis", "between processes", "getstate")
+    return not isinstance(error, (OSError, MemoryError)) and any(word in str(error).lower() for word in words)
 
 
 def _reduce_as_usual(obj: Any, context: SendContext) -> Any:
@@ -124,10 +164,7 @@ def _reduce_as_usual(obj: Any, context: SendContext) -> Any:
 
 
 def _classify_failure(obj: object, error: Exception, context: SendContext) -> Decision:
-    stack, traceback = [], error.__traceback__
-    while traceback:
-        stack.append(traceback.tb_frame.f_code)
-        traceback = traceback.tb_next
+    stack = [frame.f_code for frame in _frames_of(error)]
     if isinstance(error, RecursionError) and len(stack) < 30:
         raise error  # the graph is too deep, and this object is only the last straw
     hook = next((code for code in stack if is_users_file(code.co_filename)), None)
@@ -137,13 +174,30 @@ def _classify_failure(obj: object, error: Exception, context: SendContext) -> De
             return Decision(obj, FORWARDER, context).set_error(error, hook)
         except Exception:
             return Decision(obj, UNKNOWN, context).set_error(error, hook)
-    if hook is None and isinstance(error, _REFUSALS):
+    if hook is None and _is_refusal(error):
         return Decision(obj, UNKNOWN, context).set_error(error, None)
-    return Decision(obj, FAULTY_HOOK, context).set_error(error, hook)
+    return Decision(obj, FAULTY_HOOK if hook else FAILED_IN_LIBRARY, context).set_error(error, hook)
 
 
 def is_private(cls: type) -> bool:
     return defining_class(cls, PRIVATE_MARK) is not None
+
+
+def is_held_by_picklable(obj: object) -> bool:
+    """Whether a @picklable instance holds the object, at most a few steps down."""
+    level = [obj]
+    for _ in range(6):
+        found = gc.get_referrers(*level[:50])
+        level = [
+            e
+            for e in found
+            if e is not level
+            and not isinstance(e, _NOT_HOLDERS)
+            and not (type(e) is dict and "__name__" in e)
+        ]
+        if any(is_private(type(each)) for each in level):
+            return True
+    return False
 
 
 class Scope(tuple):

@@ -93,6 +93,12 @@ def _alias(obj: Any) -> tuple[str, str] | None:
     return None
 
 
+def _pointer_type(target: type) -> type:
+    import ctypes
+
+    return ctypes.POINTER(target)
+
+
 def _carry_nameless(obj: Any, context: SendContext) -> Reduction:
     if private := _private_name(obj):
         return getattr, private
@@ -103,6 +109,8 @@ def _carry_nameless(obj: Any, context: SendContext) -> Reduction:
             from operator import mul
 
             return mul, (obj._type_, obj._length_)
+        if class_name(type(obj)) == "PyCPointerType":
+            return _pointer_type, (obj._type_,)
     # Under fork the worker may be older than the name.
     if context.reimports and (alias := _alias(obj)):
         return by_value.look_up, alias
@@ -116,6 +124,8 @@ def _why_nameless(obj: Any) -> str:
         return (
             f"pickle sends a {what} by name, and one defined inside a function has none that a worker can use"
         )
+    if find(*name_of(obj)) is None:
+        return f"pickle sends a {what} by name, and its module has nothing called '{name}'"
     return f"pickle sends a {what} by name, and '{name}' names something else, such as a decorator's wrapper"
 
 

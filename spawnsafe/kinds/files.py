@@ -9,7 +9,7 @@ import os
 import stat
 import sys
 
-from spawnsafe.kinds.kind import PER_PROCESS, Call, Kind, SendContext, Unmovable, fails_alone
+from spawnsafe.kinds.kind import PER_PROCESS, Kind, SendContext, Unmovable, fails_alone
 from spawnsafe.program.ownership import dotted_name, is_users_class, own_attributes
 from spawnsafe.system.handover import Descriptor
 
@@ -93,7 +93,7 @@ def _carry_binary(stream: Any, context: SendContext) -> Reduction:
     raw = getattr(stream, "raw", stream)
     if type(raw) is not io.FileIO:
         raise Unmovable("it reads from something that is not a file")
-    if raw.mode not in ("rb", "ab") and context.starting and context.inheriting:
+    if raw.mode not in ("rb", "ab") and context.starting:
         if not context.dry:
             stream.flush()
         return _share, (
@@ -224,29 +224,20 @@ def _reopen_npz(identity: Identity, allow_pickle: bool) -> Any:
     return numpy.load(verify(identity), allow_pickle=allow_pickle)
 
 
-def _carry_handler(handler: Any, context: SendContext) -> Reduction:
-    """Sends a log handler with its stream.
+def _carry_logger(logger: Any, context: SendContext) -> Reduction:
+    return object.__new__, (type(logger),), {**own_attributes(logger), "_cache": {}}
 
-    A handler flushes each record, so at a worker's start it can share even a file opened with 'w'.
-    """
+
+def _carry_handler(handler: Any, context: SendContext) -> Reduction:
+    """Sends a log handler with its stream. A later reopening must not empty the file."""
     function, args, state = handler.__reduce_ex__(context.protocol)[:3]
     state = dict(state)
     if "baseFilename" in state:
         state["mode"] = "a"
     stream = state.get("stream")
     if type(stream) is io.TextIOWrapper:
-        try:
-            require_movable(stream, context)
-        except Unmovable:
-            if not context.starting or stream.closed:
-                raise
-            fd = -1 if context.dry else Descriptor(stream.fileno())
-            state["stream"] = Call(_share_log, fd, stream.encoding, stream.errors)
+        require_movable(stream, context)
     return function, args, state
-
-
-def _share_log(fd: int, encoding: str, errors: str) -> Any:
-    return io.TextIOWrapper(_Appender(io.FileIO(fd, "w")), encoding, errors, write_through=True)
 
 
 def _file_kind(
@@ -294,6 +285,17 @@ KINDS = [
         "tempfile._TemporaryFileWrapper",
         why="it is deleted when it is closed, so only one process can own it",
         fix="send its .name, and keep the file open until the worker is done",
+    ),
+    Kind(
+        "logger",
+        "logging.Logger",
+        when=lambda logger, context: (
+            logger is not logger.root and logger.manager.loggerDict.get(logger.name) is not logger
+        ),
+        why="pickle sends a logger by its name, and one that is made directly cannot be found by it",
+        fix="get it from logging.getLogger(name)",
+        carry=_carry_logger,
+        traits="subclass whole",
     ),
     Kind(
         "log handler",

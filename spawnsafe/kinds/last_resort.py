@@ -36,7 +36,7 @@ class _Recipe(Exception):
 
 
 def _ask_dill(obj: object, context: SendContext) -> Reduction:
-    dill = sys.modules.get("dill") or (_import_dill() if type(obj) is super else None)
+    dill = sys.modules.get("dill") or _import_dill()
     save = dill and dill.Pickler.dispatch.get(type(obj))
     if (
         not save

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NoReturn
 
 from spawnsafe.kinds.kind import Unmovable
+from spawnsafe.program.classes import empty_class
 from spawnsafe.report.errors import TransferError
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or".split()
@@ -36,7 +38,23 @@ def facts(placeholder: Any) -> list[str]:
 
 
 def _refuse(placeholder: Placeholder, *args: object, **kwargs: object) -> NoReturn:
-    raise TransferError(facts(placeholder)[2])
+    _stop(facts(placeholder)[2])
+
+
+def _stop(report: str) -> NoReturn:
+    """Raises, and fails the run. A look by spawnsafe itself is no use."""
+    asker = sys._getframe(2)
+    while asker.f_back and asker.f_globals is globals():
+        asker = asker.f_back
+    if not str(asker.f_globals.get("__name__")).startswith("spawnsafe."):
+        from spawnsafe.report import publish
+        from spawnsafe.system import said, stop
+
+        if said.is_first(report):
+            publish.say(report)
+        stop.fail_at_exit()
+        stop.announce(report)
+    raise TransferError(report)
 
 
 # Hashing stays, since a placeholder may arrive in a set.
@@ -74,6 +92,27 @@ def label(pairs: list[tuple[object, str]]) -> None:
     for placeholder, text in pairs:
         if type(placeholder) is Placeholder:
             facts(placeholder)[2] = text
+
+
+def leave_whole(pairs: list[tuple[Any, str]]) -> None:
+    """Makes each of these library objects raise on any use, as its code may pass a field to compiled code."""
+    for obj, text in pairs:
+
+        def refuse(*args: object, text: str = text, **kwargs: object) -> NoReturn:
+            _stop(text)
+
+        def look(self: object, name: str, text: str = text) -> type:
+            return type(self).__mro__[1] if name == "__class__" else _stop(text)
+
+        methods = {f"__{use}__": refuse for use in _USES} | {
+            "__getattribute__": look,
+            "__del__": lambda _: None,
+        }
+        with suppress(TypeError):  # its class is compiled, and so holds no field of Python's
+            cls = empty_class(type(type(obj)), type(obj).__qualname__, (type(obj),), type(obj).__module__, [])
+            for name, method in methods.items():
+                type.__setattr__(cls, name, method)
+            object.__setattr__(obj, "__class__", cls)
 
 
 def rebuild_or_leave(function: Callable[..., Any], args: tuple, module: str, name: str) -> Any:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import sys
 
-from spawnsafe.kinds.kind import LOAD_FAILS, Kind, SendContext
-from spawnsafe.program.ownership import class_attribute, class_module, mro, own_attributes
+from spawnsafe.kinds.kind import FINE, LOAD_FAILS, Kind, SendContext
+from spawnsafe.program.ownership import class_attribute, class_module, defining_class, mro, own_attributes
 from spawnsafe.report.outcomes import REFUSED
 from spawnsafe.system import cpython
 
@@ -64,6 +64,32 @@ def _has_fork_lock(obj: Any, context: SendContext | None = None) -> bool:
     return any(map(_has_fork_lock, inside))
 
 
+def _added_attributes(queue: Any, context: SendContext | None = None) -> dict:
+    """Those that a subclass has set, which the Queue's own `__getstate__` drops."""
+    bases = [base for base in mro(type(queue)) if class_module(base) == "multiprocessing.queues"]
+    if type(queue) is bases[0] or defining_class(type(queue), "__getstate__") not in bases:
+        return {}
+    methods = (each for base in bases for each in vars(base).values() if hasattr(each, "__code__"))
+    own = {name for method in methods for name in getattr(method, "__wrapped__", method).__code__.co_names}
+    return {k: v for k, v in own_attributes(queue).items() if k not in own and not k.startswith("_spawnsafe")}
+
+
+def _carry_queue(queue: Any, context: SendContext) -> tuple:
+    return (
+        object.__new__,
+        (type(queue),),
+        (queue.__getstate__(), _added_attributes(queue)),
+        None,
+        None,
+        _fill_queue,
+    )
+
+
+def _fill_queue(queue: Any, state: tuple) -> None:
+    queue.__setstate__(state[0])
+    vars(queue).update(state[1])
+
+
 _AT_START = "pass it in Process(args=...) or a pool's initargs, or use multiprocessing.Manager()"
 
 KINDS = [
@@ -94,6 +120,14 @@ KINDS = [
         fix="make it after set_start_method(), or from the context that starts the worker",
         plain_python=LOAD_FAILS,  # 3.10 sends it, and the child crashes
         otherwise=REFUSED,
+    ),
+    Kind(
+        "queue subclass",
+        "multiprocessing.queues.Queue multiprocessing.queues.SimpleQueue",
+        when=_added_attributes,
+        carry=_carry_queue,
+        plain_python=FINE,
+        traits="subclass",
     ),
     Kind(
         "process",

@@ -12,6 +12,7 @@ from spawnsafe.kinds import (
     clients,
     code,
     files,
+    foreign,
     generators,
     last_resort,
     processes,
@@ -29,7 +30,19 @@ if TYPE_CHECKING:
 # Of several kinds for one object, the first that applies is taken.
 KINDS = [
     kind
-    for family in (code, generators, threads, processes, files, arrays, values, clients, classes, last_resort)
+    for family in (
+        code,
+        generators,
+        threads,
+        processes,
+        files,
+        arrays,
+        foreign,
+        values,
+        clients,
+        classes,
+        last_resort,
+    )
     for kind in family.KINDS
 ]
 

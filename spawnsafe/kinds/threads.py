@@ -8,7 +8,7 @@ import threading
 
 from spawnsafe.kinds.kind import PER_PROCESS, PICKLABLE, Kind, SendContext, Unmovable
 from spawnsafe.kinds.processes import is_primitive
-from spawnsafe.program.ownership import class_attribute, is_standard_file, own_attributes
+from spawnsafe.program.ownership import class_attribute, is_standard_file, is_users_class, mro, own_attributes
 from spawnsafe.system import cpython
 
 TYPE_CHECKING = False
@@ -46,8 +46,27 @@ def renew(lock: Any, context: SendContext | None = None) -> Reduction:
     return cls, (lock._value,)
 
 
+def _is_librarys_own(event: Any) -> bool:
+    """Whether it is an idle Event that only a library's object holds, under a private name and with no
+    thread.
+    """
+    if type(event) is not threading.Event or getattr(own_attributes(event).get("_cond"), "_waiters", True):
+        return False
+    near = gc.get_referrers(event)
+    for owner in near + [found for each in near if type(each) is dict for found in gc.get_referrers(each)]:
+        attributes = own_attributes(owner)
+        name = next((name for name, value in attributes.items() if value is event), "")
+        if name[:1] == "_" and not any(
+            isinstance(each, threading.Thread) for each in (owner, *attributes.values())
+        ):
+            makers = (base for base in mro(type(owner)) if not is_users_class(base))
+            constructors = (getattr(vars(base).get("__init__"), "__code__", None) for base in makers)
+            return any(code and name in code.co_names for code in constructors)
+    return False
+
+
 def _carry_private(channel: Any, context: SendContext) -> Reduction:
-    if not context.private:
+    if not context.private and not _is_librarys_own(channel):
         raise Unmovable("it connects threads of one process, and a copy would have nobody at the other end")
     if type(channel).__module__ != "_queue":
         return channel.__reduce_ex__(context.protocol)

@@ -171,7 +171,7 @@ KINDS = [
     ),
     Kind(
         "pointer",
-        "_ctypes._Pointer _ctypes.CFuncPtr ctypes.c_void_p ctypes.c_char_p ctypes.c_wchar_p ctypes.CDLL"
+        "_ctypes._Pointer ctypes.c_void_p ctypes.c_char_p ctypes.c_wchar_p"
         " builtins.PyCapsule _cffi_backend._CDataBase",
         why="an address means nothing in another process",
         fix="load the library and make the pointer in the worker; for data, use multiprocessing.Array",

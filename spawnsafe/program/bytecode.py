@@ -65,6 +65,10 @@ def may_store(code: CodeType) -> tuple[bool, bool]:
     return _STORE_ATTR in opcodes, _STORE_SUBSCR in opcodes
 
 
+def rebound_globals(code: CodeType) -> set[str]:
+    return _operands(code, code.co_code, "STORE_GLOBAL")
+
+
 def may_delete(code: CodeType) -> set[str]:
     """The names in code that deletes some global or attribute."""
     is_deleting = "delattr" in code.co_names or not _DELETES.isdisjoint(code.co_code[::2])

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import linecache
 import os
-import re
 import sys
 from collections.abc import Iterable
 from functools import lru_cache
@@ -15,16 +14,7 @@ from typing import NamedTuple
 from spawnsafe.program.namespaces import functions_behind
 from spawnsafe.program.ownership import class_module, class_name, module_vars
 from spawnsafe.program.syntax import FUNCTIONS, encloses, tree_of
-
-_LITERAL = r"""(?:"[^"]*"|'[^']*')"""
-_SECRET = re.compile(
-    rf"""(?i)((?:passw|pwd|secret|token|key|credential|auth)\w*["']?\s*[=:]\s*){_LITERAL}|(://)[^/@\s]+(?=@)"""
-)
-
-
-def mask(source: str) -> str:
-    """Source with the literals hidden that look like credentials."""
-    return _SECRET.sub(lambda match: (match[1] or match[2]) + "...", source)
+from spawnsafe.report.literals import mask
 
 
 class Place(NamedTuple):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import sys
 from types import FunctionType
 from typing import Any
 
@@ -28,10 +29,12 @@ def skip_del(copies: list[Any]) -> None:
             type(copy).__del__ = _skipping_copies(finalizer)
 
 
-def _skipping_copies(finalizer: Any, copies: set[int] = _copies) -> Any:
+def _skipping_copies(finalizer: Any, copies: set[int] = _copies, get_frame: Any = sys._getframe) -> Any:
     @functools.wraps(finalizer)
     def __del__(self: object) -> None:
-        if id(self) in copies:
+        caller = get_frame().f_back
+        is_called = caller and "__del__" in caller.f_code.co_names and caller.f_code.co_name != "__del__"
+        if id(self) in copies and not is_called:  # as by a `close` method
             copies.remove(id(self))
         else:
             finalizer(self)

@@ -10,10 +10,19 @@ from types import FunctionType, ModuleType
 
 from spawnsafe.kinds import table
 from spawnsafe.kinds.by_value import is_code
-from spawnsafe.kinds.classify import Decision, enter_private, examine, find_kind, is_private, keep_and_send
+from spawnsafe.kinds.classify import (
+    Decision,
+    enter_private,
+    examine,
+    find_kind,
+    is_held_by_picklable,
+    is_private,
+    keep_and_send,
+)
 from spawnsafe.kinds.kind import DIFFERS, FAILS, FINE, LOAD_FAILS, LOAD_MAY_FAIL, SendContext
 from spawnsafe.program.ownership import class_module, class_name
 from spawnsafe.report.outcomes import CARRIED, REFUSED
+from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +57,15 @@ class Repair:
         if self.halted:
             return NotImplemented
         if not (self.fix or private or context.private):
-            return self._observe(obj)
+            if not (
+                settings.has_decorated and find_kind(obj, context, (FAILS,)) and is_held_by_picklable(obj)
+            ):
+                return self._observe(obj)
+            context.private += 1  # it is met here first, but a decorated instance holds it too
+            try:
+                return self._consider(obj)
+            finally:
+                context.private -= 1
         decision, reduction = examine(obj, context)
         if decision is None:
             if table.pickles_plainly(cls) and cls not in context.table:

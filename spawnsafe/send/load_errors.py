@@ -101,6 +101,7 @@ def _deliver(error: Exception, report: Report | None, missing: loading.Name | No
         report = replace(report, findings=[replace(report.findings[0], **loading.place_of(missing))])
     if report:
         publish.attach(error, report)
+    vars(error)[roots.LOST] = True
     return error
 
 

@@ -10,19 +10,23 @@ from functools import partial
 from types import FunctionType, MethodType
 
 from spawnsafe.program.namespaces import find
-from spawnsafe.program.ownership import class_name, dotted_name, frames, is_standard_file, own_attributes
+from spawnsafe.program.ownership import class_name, dotted_name, frames, own_attributes
+from spawnsafe.system import settings
 from spawnsafe.system.handover import spawning_popen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import CodeType
     from typing import Any
 
     Roots = list[tuple[str, object]]
-    Site = tuple[str, int]
+    Site = list[tuple[CodeType, int]]  # code and lines, from the sender's own outward
     Describe = Callable[[Any], "PayloadRoots"]
 
 STATUS = "_spawnsafe_status"  # on the Process of a pool's worker
+LOST = "_spawnsafe_lost"  # on the error of a pool task for which plain Python would wait for ever
+_PICKLES_ERRORS = frozenset({"PicklingError", "PickleError"})
 _LOADER_LOOP = "torch.utils.data._utils.worker._worker_loop"
 _EXECUTOR = "concurrent.futures.process"
 
@@ -46,12 +50,14 @@ class PayloadRoots:
         return f"{self.subject} cannot be {verb}"
 
 
-def caller() -> Site | None:
-    """The nearest line outside the standard library."""
-    frame: Any = sys._getframe(1)
-    while frame and is_standard_file(frame.f_code.co_filename):
+def callers() -> Site:
+    """In fix mode, the lines on the stack that are in code which names pickle's errors."""
+    found, frame = [], sys._getframe(1) if settings.fix else None
+    while frame:
+        if not _PICKLES_ERRORS.isdisjoint(frame.f_code.co_names):
+            found.append((frame.f_code, frame.f_lineno))
         frame = frame.f_back
-    return (frame.f_code.co_filename, frame.f_lineno) if frame else None
+    return found
 
 
 def function_name(function: Any) -> str:
@@ -61,10 +67,22 @@ def function_name(function: Any) -> str:
     return function_name(function.func) if cls.__name__ == "partial" else class_name(cls)
 
 
+def _key_text(key: object) -> str:
+    if type(key) is str and key.isidentifier() and key.islower():
+        return repr(key)
+    from spawnsafe.report.literals import key_text
+
+    return key_text(str(key))
+
+
 def _arguments(args: Any, kwargs: Any = None, name: str = "args") -> Roots:
     if type(args) not in (tuple, list):
         return [(name, args)]
-    named = [(f"kwargs[{key!r}]", value) for key, value in kwargs.items()] if type(kwargs) is dict else []
+    named = (
+        [(f"kwargs[{_key_text(key)}]", value) for key, value in kwargs.items()]
+        if type(kwargs) is dict
+        else []
+    )
     return [(f"{name}[{at}]", value) for at, value in enumerate(args)] + named
 
 
@@ -169,12 +187,12 @@ def of_message(message: Any) -> PayloadRoots:
     )
     if in_manager and type(message) is tuple and len(message) == 4:
         args = message[2][1:] if message[1] == "create" else message[2]
-        return PayloadRoots("a call to a manager", _arguments(args, message[3]), site=caller())
+        return PayloadRoots("a call to a manager", _arguments(args, message[3]), site=callers())
     if in_manager and type(message) is tuple and len(message) == 2:
         return PayloadRoots(
             "a manager's answer", [("exception" if message[0] == "#ERROR" else "result", message[1])]
         )
-    return PayloadRoots("a message", [("item", message)], site=caller())
+    return PayloadRoots("a message", [("item", message)], site=callers())
 
 
 def is_loader_worker(process: Any) -> bool:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import gc
 import pickle
 import sys
+from io import BytesIO
+from itertools import chain, compress
+from operator import ne
 
 from spawnsafe.kinds.kind import DIFFERS, FAILS, LOAD_FAILS, LOAD_MAY_FAIL, Call, SendContext, Sender
+from spawnsafe.program.ownership import class_module, is_compiled, is_installed_module
 from spawnsafe.repair.onepass import Repair
 from spawnsafe.report.internal import report_internal_error
 from spawnsafe.report.outcomes import CARRIED
@@ -16,7 +21,6 @@ from spawnsafe.system.handover import spawning_popen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from io import BytesIO
     from typing import Any
 
     from spawnsafe.kinds.classify import Decision
@@ -65,7 +69,8 @@ class PayloadSender(Sender):
         """
         from spawnsafe.program.syntax import catches_pickling_errors
 
-        return not self.starting and self.roots.site is not None and catches_pickling_errors(*self.roots.site)
+        lines = [] if self.starting else self.roots.site or []
+        return any(catches_pickling_errors(code.co_filename, line) for code, line in lines)
 
     def has_passed_on(self, module: str, name: str) -> bool:
         if self.starting or not settings.fix:
@@ -149,9 +154,13 @@ class PayloadSender(Sender):
         self._warn_of_differences(repair)
         found = self._announce(repair, culprits, inherited)
         calls = self._locations(repair) + self._labels(
-            [each for each in culprits if each.outcome != CARRIED], found
+            repair, [each for each in culprits if each.outcome != CARRIED], found
         )
-        if inherited or any(decision.plain_python == FAILS for decision in culprits):
+        if (
+            inherited
+            or (self.starting and settings.fix)
+            or any(decision.plain_python == FAILS for decision in culprits)
+        ):
             from spawnsafe.repair.finalizers import has_finalizer, skip_del
 
             sent = (obj for key, (obj, _) in repair.reductions.items() if key not in repair.decisions)
@@ -209,10 +218,10 @@ class PayloadSender(Sender):
 
         publish.warn(Report(title, list(dict.fromkeys(filter(None, findings))), repaired))
 
-    def _labels(self, left: list[Decision], found: dict[int, Finding]) -> list[Any]:
+    def _labels(self, repair: Repair, left: list[Decision], found: dict[int, Finding]) -> list[Any]:
         if not left:
             return []
-        from spawnsafe.kinds.placeholder import label
+        from spawnsafe.kinds.placeholder import label, leave_whole
         from spawnsafe.report.model import Report
 
         title = "this process used something that could not be sent to it"
@@ -220,7 +229,17 @@ class PayloadSender(Sender):
         pairs = [
             (decision.obj, texts[found[id(decision.obj)]]) for decision in left if id(decision.obj) in found
         ]
-        return [Call(label, pairs)] if pairs else []
+        holders = [(owner, text) for obj, text in pairs for owner in self._libraries_holding(obj, repair)]
+        return [Call(label, pairs), Call(leave_whole, holders)] if pairs else []
+
+    def _libraries_holding(self, obj: object, repair: Repair) -> list[object]:
+        """The installed libraries' objects in the payload that have this compiled object as an attribute."""
+        if not is_compiled(type(obj)) or class_module(type(obj)) in ("builtins", "_io", "_thread"):
+            return []
+        near = gc.get_referrers(obj)
+        near += gc.get_referrers(*tables) if (tables := [each for each in near if type(each) is dict]) else []
+        owners = (each for each in near if is_installed_module(class_module(type(each))))
+        return pickled(self.pickler, [each for each in owners if id(each) not in repair.decisions])
 
     def add_report(self, error: BaseException) -> None:
         """Adds the report to the error. Nothing that goes wrong here may hide that error."""
@@ -240,6 +259,16 @@ class PayloadSender(Sender):
                 publish.attach(error, Report(self.roots.title(), findings, epilogue=self.roots.epilogue))
         except Exception as fault:
             report_internal_error(fault)
+
+
+def pickled(pickler: Any, objects: list[Any]) -> list[Any]:
+    """Those that are in the pickler's memo. Reading the memo itself costs as much as the pickling did."""
+    twin = pickle.Pickler(BytesIO())
+    twin.memo = pickler.memo
+    # In one call, so that no other thread runs between the two counts.
+    clear = map(pickle.Pickler.clear_memo, [twin])
+    counts = list(chain(map(sys.getrefcount, objects), clear, map(sys.getrefcount, objects)))
+    return list(compress(objects, map(ne, counts, counts[len(objects) + 1 :])))
 
 
 def _identity(code: Any) -> object:

@@ -8,6 +8,7 @@ import threading
 from functools import partial
 from types import BuiltinMethodType, GeneratorType, MethodType, ModuleType
 
+from spawnsafe.kinds.kind import Unmovable
 from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.ownership import (
     ATOMS,
@@ -301,7 +302,7 @@ class Channel(Object):
         }
 
     def make(self, head: Any, fixed: Parts) -> Any:
-        raise TypeError("it connects threads of one process, and a copy would have nobody at the other end")
+        raise Unmovable("it connects threads of one process, and a copy would have nobody at the other end")
 
     @staticmethod
     def is_in_use() -> bool:
@@ -322,7 +323,7 @@ class Partial(Object):
             own_attributes(obj).pop(name, None)
 
     def make(self, head: Any, fixed: Parts) -> Any:
-        raise TypeError("it comes from a library, and holds things that belong to the parent")
+        raise Unmovable("it comes from a library, and holds things that belong to the parent")
 
 
 _LOCKS = ("threading", "_thread")

@@ -241,13 +241,16 @@ class WorkersCode:
         if package == "builtins":
             return self.loads(setting.set_by[0])
         homes = {*map(module_of, self.reach.globals.values()), *self.reach.names}
-        is_used = any(type(home) is str and home.partition(".")[0].lstrip("_") == package for home in homes)
+        is_used = any(_is_of(package, home) for home in homes)
         return is_used and (not setting.read_by or self._names_any([*setting.read_by, *setting.set_by]))
 
     def sets(self, setting: Setting) -> bool:
         if setting.name[0] == ".":
             return any(setting.set_by[0] in stored_attributes(code) for code, _ in self._functions)
-        return self._names_any(setting.set_by)
+        package = setting.module.partition(".")[0]
+        ours = {name for (_, name), value in self.reach.globals.items() if _is_of(package, module_of(value))}
+        users = (code for code, _ in self.functions_naming([package, *ours]))
+        return any(not set(setting.set_by).isdisjoint(code.co_names) for code in users)
 
     def _names_any(self, names: list[str]) -> bool:
         return any(name in self.reach.names or self.loads(name) for name in names)
@@ -261,6 +264,10 @@ class WorkersCode:
             return type(flag)(not flag)
         asks = any(name_of(key) in code.co_consts for code, _ in self.functions_naming([name_of(key)]))
         return None if type(key) is str and not asks else MISSING
+
+
+def _is_of(package: str, module: object) -> bool:
+    return type(module) is str and module.partition(".")[0].lstrip("_") == package
 
 
 def _may_hold(holder: object, names: tuple[str, ...], code: CodeType, namespace: dict) -> bool:

@@ -15,6 +15,7 @@ from functools import lru_cache, partial
 from itertools import chain, islice, repeat
 from types import CellType, FunctionType, MemberDescriptorType, ModuleType
 
+from spawnsafe.kinds.kind import Unmovable
 from spawnsafe.program import namespaces
 from spawnsafe.program.ownership import (
     ATOMS,
@@ -87,7 +88,7 @@ class Form:
         return {}
 
     def make(self, head: Any, fixed: Parts) -> Any:
-        raise TypeError("it cannot be moved to another process")
+        raise Unmovable("it cannot be moved to another process")
 
     def write(self, obj: Any, parts: Parts, old: Parts) -> None:
         """Replaces the old parts. Those that stay are never missing, as other threads may be reading."""

@@ -100,23 +100,6 @@ class Imports:
         events: dict[str, Any] = {"pickle.find_class": self._on_name, "function.__new__": self._on_code}
         audit.listen({**events, tokens.FOUND: self._on_code})
 
-    def explain_errors_of(self, process: Any) -> None:
-        """Adds a note to an error that ends the worker, if a library that the parent has set up raised it."""
-        if not self.inheritances:
-            return
-        from spawnsafe.state.outside import failures
-
-        def run() -> None:
-            del process.run
-            try:
-                process.run()
-            except Exception as error:
-                failures.add_note(error)
-                raise
-
-        if (failures.differing or failures.parents_sizes) and "run" not in vars(process):
-            process.run = run
-
     def receive_payload(self, process: object) -> None:
         for number, each in enumerate(self.inheritances):
             each.receive_payload(process, self.arrived.pop(number, {}))

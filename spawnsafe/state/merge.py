@@ -8,6 +8,7 @@ import sys
 from collections import defaultdict
 from types import CodeType, FunctionType, ModuleType
 
+from spawnsafe.kinds.kind import Unmovable
 from spawnsafe.kinds.placeholder import Placeholder
 from spawnsafe.program import namespaces, tokens
 from spawnsafe.program.classes import empty_class
@@ -171,7 +172,7 @@ class Merge:
         self._entered[node] += 1
         try:
             if form in _REASONS or self._entered[node] > 3:
-                raise TypeError(note if type(note) is str else _REASONS.get(form, "it is made from itself"))
+                raise Unmovable(note if type(note) is str else _REASONS.get(form, "it is made from itself"))
             if form == NAMESPACE:
                 return (yield from self._build_class(node))
             fixed, parts = {}, {}
@@ -197,7 +198,11 @@ class Merge:
             return obj
         except Exception as error:
             self.incomplete.add(node)
-            self._register(node, self.placeholder(self._slot, name, str(error).partition("\n")[0]))
+            # A library's message may quote the value.
+            reason = (
+                str(error) if isinstance(error, Unmovable) else f"rebuilding it raised {type(error).__name__}"
+            )
+            self._register(node, self.placeholder(self._slot, name, reason))
             return self.objects[node]
 
     def _is_reusable(self, node: int, fixed: Parts) -> bool:

@@ -29,7 +29,7 @@ from spawnsafe.state.outside.library import Library, libraries
 from spawnsafe.state.table import FORMS, NAMESPACE, node_of
 from spawnsafe.state.walker import SMALL, Costly, Walker, open_descriptors
 from spawnsafe.system import settings
-from spawnsafe.system.anonymous import AnonymousFile
+from spawnsafe.system.anonymous import AnonymousFile, InlineFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -48,7 +48,10 @@ _BRIEF = (bool, float, type(None))
 
 class Snapshot:
     def __init__(self, *, fix: bool) -> None:
-        self.file = AnonymousFile(8)
+        try:
+            self.file: Any = AnonymousFile(8)
+        except OSError:
+            self.file = InlineFile(8)
         self.is_taken = False
         self.with_payload: dict[int, object] = {}  # the handles, and what the payload holds too
         self._fix = fix

@@ -98,13 +98,13 @@ class Table:
 
     def refresh(self) -> bool:
         """Reads what the parent has added, and says whether there is any record yet."""
-        with self.file.map(private=True) as memory:
-            latest = int.from_bytes(memory[:8], "little")
-        if latest != self._latest:
-            self._memory, records, at = memoryview(self.file.map(private=True)), [], latest
-            while at != self._latest:
-                at, record = marshal.loads(self._memory[at:])
+        with self.file.map() as memory, memoryview(memory) as view:
+            latest = at = int.from_bytes(view[:8], "little")
+            records = []
+            while at != self._latest and at < len(view):
+                at, record = marshal.loads(view[at:])
                 records.append(record)
+        if at == self._latest != latest:
             for record in reversed(records):
                 for name, additions in record.items():
                     getattr(self, name).update(additions)
@@ -112,11 +112,13 @@ class Table:
                 (node, name), reference = self.served.popitem()
                 self.rows[node][3][name] = reference
             self._latest = latest
-        return bool(latest)
+        return bool(self._latest)
 
     def content(self, node: int) -> memoryview:
         start, length = self.contents[node]
-        return self._memory[start : start + length]
+        return memoryview(self.file.map())[
+            start : start + length
+        ]  # no map is kept, as each holds a descriptor
 
 
 def node_of(reference: object) -> int | None:

@@ -153,7 +153,7 @@ class TopLevel:
 
     def _refuse(self, verb: str, path: Any, folder: int | None = None) -> None:
         if self._is_parents(path, folder):
-            self._stop(repr(os.path.basename(os.fsdecode(path))), f"{verb} it")
+            self._stop(_shown(path), f"{verb} it")
 
     def _stop(self, what: str, harm: str, place: tuple[str, int] | None = None) -> None:
         self._warn(what, harm, place)
@@ -231,7 +231,7 @@ class TopLevel:
             if not (is_change and self.caller()):
                 return 0
             if action == _SQL_DELETE:
-                self._warn(repr(os.path.basename(path)), "drops a table or deletes rows in it")
+                self._warn(_shown(path), "drops a table or deletes rows in it")
             if not self._fix:
                 return 0
             # SQLite can pass over any change but that of a DELETE statement.
@@ -264,6 +264,12 @@ def announce_writes(module: Any) -> None:
         original(self, *args, **kwargs)
 
     cls.__init__ = __init__
+
+
+def _shown(path: Any) -> str:
+    from spawnsafe.report.literals import HIDDEN, key_text
+
+    return key_text(os.path.basename(os.fsdecode(path))).replace(HIDDEN, "a file")
 
 
 def _after_call(step: Callable[[], object]) -> None:

@@ -13,6 +13,7 @@ from types import BuiltinFunctionType, CellType, FunctionType, MethodType, Modul
 from spawnsafe.kinds.classify import is_shared, kind_of_global
 from spawnsafe.kinds.table import kinds_of
 from spawnsafe.program import namespaces
+from spawnsafe.program.bytecode import rebound_globals
 from spawnsafe.program.modules import is_program_class, is_program_module, library_name
 from spawnsafe.program.ownership import (
     ATOMS,
@@ -187,7 +188,11 @@ class Walker:
             name = obj.__qualname__ if is_function else attributes.get("__qualname__")
         if is_program_module(module) or is_program_class(cls):
             return None
-        if type(module) is type(name) is str and namespaces.find(module, name) is obj:
+        if (
+            type(module) is type(name) is str
+            and (module, name) not in self.patched
+            and namespaces.find(module, name) is obj
+        ):
             return module, name, None
         if (module, name) in self.patched and (
             cls in (FunctionType, BuiltinFunctionType) or issubclass(cls, type)
@@ -200,7 +205,8 @@ class Walker:
             is_its_own = (
                 held[0].lstrip("_").partition(".")[0] == class_module(cls).lstrip("_").partition(".")[0]
             )
-            if (is_its_own or callable(obj) or cls is object) and not kind_of_global(obj)[0]:
+            is_fixture = held not in self.patched and not _is_made_on_demand(*held)
+            if (is_its_own or callable(obj) or cls is object) and is_fixture and not kind_of_global(obj)[0]:
                 return *held, layout(cls)[0]
             self.shared_with_library.add(id(obj))
         return None
@@ -335,6 +341,12 @@ _HOLDER_MODULES = ("builtins", "collections", "types", "argparse", "functools", 
 _VALUE_MODULES = frozenset(
     "builtins collections datetime decimal enum fractions functools numpy pathlib re typing uuid".split()
 )
+
+
+def _is_made_on_demand(module: str, name: str) -> bool:
+    """Whether a function of the library's sets this global, so that a worker may not have it."""
+    functions = namespaces.functions_in(namespaces.globals_of(module))
+    return any(name in f.__code__.co_names and name in rebound_globals(f.__code__) for f in functions)
 
 
 def _is_connection(socket: Any) -> bool:

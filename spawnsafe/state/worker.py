@@ -282,6 +282,16 @@ class Inheritance:
             if not (self.fix and (self._waiting or self.awaits_imports)):
                 self.comparison.release(self._merge.new_objects() if self._merge else ())
 
+    def leave_to(self, call: tuple) -> None:
+        """Undoes what this call writes, as the worker is about to make it too."""
+        from spawnsafe.program.reach import Reach
+        from spawnsafe.state.decisions import Decisions
+
+        with self._lock:
+            reach = Reach(every_method=False).add(call)
+            self._undecided.update(dict.fromkeys(self._settings))
+            Decisions(self.comparison, self.merge, by_name=True).decide(self._undecided, reach, [])
+
     def meet_name(self, module: str, qualified: str) -> None:
         """An unpickler is about to look up this name."""
         if (

@@ -68,3 +68,17 @@ class AnonymousFile:
         self.fd = -1
 
     __del__ = close
+
+
+class InlineFile:
+    """Stands in where no file can be made. A worker gets what it holds when the worker starts."""
+
+    def __init__(self, size: int) -> None:
+        self._data = bytearray(size)
+
+    def append(self, data: bytes | memoryview) -> int:
+        self._data += data
+        return len(self._data) - len(data)
+
+    def map(self, *, private: bool = False) -> memoryview:
+        return memoryview(self._data)

@@ -51,7 +51,7 @@ _NEEDS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
             "multiprocessing.pool:Pool": "_repopulate_pool _repopulate_pool_static _maintain_pool"
             " _help_stuff_finish _inqueue _outqueue _quick_put _quick_get _pool _cache _processes"
             " _initializer _worker_handler",
-            "multiprocessing.pool:MapResult": "_set _number_left",
+            "multiprocessing.pool:MapResult": "_set _number_left _success _value",
             "multiprocessing.pool:IMapIterator": "_set",
             "multiprocessing.queues:SimpleQueue": "_reader _writer _rlock _wlock",
             "multiprocessing.connection:Connection": "_send_bytes _recv_bytes",
@@ -84,7 +84,7 @@ _NEEDS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
             "multiprocessing.forkserver:ForkServer": "_forkserver_address _forkserver_alive_fd"
             " _forkserver_pid _preload_modules",
             "multiprocessing.popen_forkserver:Popen": "_launch _fds",
-            "multiprocessing.process:BaseProcess": "_config _name",
+            "multiprocessing.process:BaseProcess": "_name",
             "multiprocessing.spawn": "_check_not_importing_main",
             "weakref:finalize": "_registry",
         },

@@ -24,6 +24,7 @@ _INHERITED = (
 # Not part of the mode: these record what has happened in this process.
 has_decorated = False
 has_spawned = False
+is_spawned = False
 worker_calls: list[tuple] = []  # given to `in_every_worker`
 methods_named: set[str] = set()  # those that the program has given to `get_context`
 

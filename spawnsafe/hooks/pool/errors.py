@@ -106,5 +106,10 @@ def never_started(worker: Any, words: str, initializer: str | None) -> TransferE
     )
 
 
+def will_retry(words: str, initializer: str | None) -> None:
+    what = f"in its initializer, {initializer}" if initializer and "in worker\n" in words else "to start"
+    publish.say_once(f"a pool worker has failed {what}. The pool tries again for a few seconds.")
+
+
 def pool_shrank() -> None:
     publish.say_once("a pool worker keeps failing to start, so the pool goes on without it")

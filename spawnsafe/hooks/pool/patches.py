@@ -7,6 +7,7 @@ from contextlib import suppress
 
 from spawnsafe.hooks import pickler
 from spawnsafe.hooks.patching import Patches
+from spawnsafe.hooks.pool import timeouts
 from spawnsafe.system import cpython, settings
 
 TYPE_CHECKING = False
@@ -59,9 +60,9 @@ def patch(module: Any, patches: Patches) -> None:
         @functools.wraps(initialize)
         def note_site(job: Any, pool: Any, *args: Any, **kwargs: Any) -> None:
             if hasattr(getattr(pool, "_inqueue", None), SUPERVISOR):
-                from spawnsafe.send.roots import caller
+                from spawnsafe.send.roots import callers
 
-                job._spawnsafe_site = caller()
+                job._spawnsafe_site = callers()
             initialize(job, pool, *args, **kwargs)
 
         return note_site
@@ -69,5 +70,6 @@ def patch(module: Any, patches: Patches) -> None:
     patches.set(cls, "_repopulate_pool", supervise)
     patches.set(cls, "_maintain_pool", staticmethod(maintain_pool))
     patches.set(cls, "_help_stuff_finish", staticmethod(drain_tasks))
+    timeouts.patch(module, patches)
     for job_class in (module.ApplyResult, module.IMapIterator):
         patches.set(job_class, "__init__", noting_site(job_class.__init__))

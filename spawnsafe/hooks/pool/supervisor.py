@@ -14,6 +14,7 @@ from multiprocessing import pool as pools
 from spawnsafe.hooks.pool import status as statuses
 from spawnsafe.hooks.pool.pipes import Pipes
 from spawnsafe.hooks.pool.status import FATAL, INDEX, JOB, RECEIVED, STATE, STATUS, STATUS_SIZE, WorkerStatus
+from spawnsafe.hooks.pool.timeouts import as_lost
 from spawnsafe.hooks.pool.worker import CHUNK_RUNNERS, NO_JOB, TAG, work
 from spawnsafe.send import roots
 from spawnsafe.send.decode import decode
@@ -28,6 +29,9 @@ if TYPE_CHECKING:
     from spawnsafe.send.load_errors import LoadFailure
 
 
+_RETRY_SECONDS, _FEWEST_RETRIES = 3.0, 4
+
+
 class Supervisor:
     def __init__(self, pool: Any) -> None:
         file = AnonymousFile(pool._processes * STATUS_SIZE)
@@ -37,11 +41,12 @@ class Supervisor:
         self._workers, self._jobs, self._size = pool._pool, pool._cache, pool._processes
         self._pipes, self._results = Pipes(pool), pool._outqueue
         self._initializer = roots.function_name(pool._initializer) if pool._initializer else None
-        self._retries = pool._processes
+        self._give_up_at: float | None = None  # while workers keep failing to start
         # For each task that was sent: its function, and whether it is a chunk of a `map`.
         self._pending: dict[tuple[int, int], tuple[Any, bool]] = {}
         self._taken_by_exited = 0
         self._failure: Exception | None = None  # once set, every task fails with it
+        self._tries = 0
         self._unreported = False
         pool._quick_put, pool._quick_get = self.put, self.get
         pool.Process = partial(self._make_worker, pool.Process)
@@ -83,7 +88,7 @@ class Supervisor:
         return roots.of_outcome(result[2], chunked=self._pending.get(result[:2], (None, False))[1])
 
     def _fail_result(self, failure: LoadFailure, data: bytes) -> tuple:
-        return *TAG.unpack_from(data, -TAG.size), (False, failure.annotate()), True
+        return *TAG.unpack_from(data, -TAG.size), (False, as_lost(failure.annotate())), True
 
     def _fail_map_now(self, job: int) -> None:
         if hasattr(self._jobs.get(job), "_number_left"):
@@ -118,14 +123,14 @@ class Supervisor:
         if state == statuses.STARTING:
             self._count_failed_start(worker, status)
             return
-        self._retries = self._size
+        self._give_up_at = None
         if state == statuses.IDLE:
             if worker.exitcode != 0:
                 self._pipes.recover_lock(state)
         elif state == statuses.RUNNING:
             self._pipes.recover_lock(state)
             error = _errors().died_in_task(worker, status.error_text(), self._pending.get(key, (None,))[0])
-            self._pipes.put_result(encode((*key, (False, error), True)))
+            self._pipes.put_result(encode((*key, (False, as_lost(error)), True)))
         elif state == statuses.LISTENING and self._pipes.sent == self._taken():
             self._pipes.recover_lock(state)  # it was only waiting
         else:
@@ -134,10 +139,17 @@ class Supervisor:
     def _count_failed_start(self, worker: Any, status: WorkerStatus) -> None:
         """Shrinks or fails the pool once its retries are used up.
 
-        Each worker gets a second try, as an initializer may have failed by chance.
+        They go on for a few seconds, as an initializer may be waiting for something.
         """
-        self._retries -= 1
-        if self._retries >= 0 and not status.cells[FATAL]:
+        if self._give_up_at is None:
+            self._give_up_at, self._tries = time.monotonic() + _RETRY_SECONDS, 0
+        self._tries += 1
+        if not status.cells[FATAL] and (
+            time.monotonic() < self._give_up_at or self._tries <= _FEWEST_RETRIES
+        ):
+            if self._tries == 1:
+                _errors().will_retry(status.error_text(), self._initializer)
+            time.sleep(0.05)
             return
         self._size -= 1
         if self._size == 0 or status.cells[FATAL]:
@@ -151,7 +163,7 @@ class Supervisor:
     def _fail_everything(self, error: Exception) -> None:
         self._results.put = self._pipes.wake_result_thread
         self._pipes.shut()
-        self._unreported, self._failure = True, error
+        self._unreported, self._failure = True, as_lost(error)
         for job, index in list(self._pending):
             if self._pending.pop((job, index), None):
                 self._unreported = False

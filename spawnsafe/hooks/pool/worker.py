@@ -70,9 +70,9 @@ class _Queues:
     def put(self, result: tuple) -> None:
         tag = TAG.pack(result[0], result[1])
         if not result[2][0]:
-            from spawnsafe.state.outside import failures
+            from spawnsafe.send import worker_errors
 
-            failures.add_note(getattr(result[2][1], "exc", result[2][1]))
+            worker_errors.add_note(getattr(result[2][1], "exc", result[2][1]))
         try:
             data = encode(result, self._result_roots, tag)
         except Exception as error:

@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import pickle
-import sys
 import weakref
 from functools import partial
 from io import BytesIO
-from itertools import chain, compress
 from multiprocessing import Process, get_start_method
-from operator import ne
 
 from spawnsafe.kinds import table
 from spawnsafe.kinds.kind import Call
@@ -17,7 +14,7 @@ from spawnsafe.program.ownership import class_module
 from spawnsafe.repair.onepass import Repair
 from spawnsafe.report.internal import report_internal_error
 from spawnsafe.send import roots
-from spawnsafe.send.sender import PayloadSender
+from spawnsafe.send.sender import PayloadSender, pickled
 from spawnsafe.state import imports
 from spawnsafe.system import settings
 
@@ -58,17 +55,7 @@ def _taking(snapshot: Snapshot, sender: PayloadSender) -> Callable[[], None]:
     elif not roots.is_loader_worker(process):
         later = TASKS
     code = [*sender.repair.code, *(root for _, root in sender.roots.named)]
-    return partial(snapshot.take, code, later, partial(_pickled, sender.pickler))
-
-
-def _pickled(pickler: Any, objects: list[Any]) -> list[Any]:
-    """Those that are in the pickler's memo. Reading the memo itself costs as much as the pickling did."""
-    twin = pickle.Pickler(BytesIO())
-    twin.memo = pickler.memo
-    # In one call, so that no other thread runs between the two counts.
-    clear = map(pickle.Pickler.clear_memo, [twin])
-    counts = list(chain(map(sys.getrefcount, objects), clear, map(sys.getrefcount, objects)))
-    return list(compress(objects, map(ne, counts, counts[len(objects) + 1 :])))
+    return partial(snapshot.take, code, later, partial(pickled, sender.pickler))
 
 
 def _append_copies(sender: PayloadSender, buffer: BytesIO, call: Call, named: list) -> None:

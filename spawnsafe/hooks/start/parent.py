@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import os
+import time
+import weakref
 from contextlib import suppress
 from functools import partial
 from io import BytesIO
+from multiprocessing import active_children, util
 from multiprocessing.process import BaseProcess
 from multiprocessing.reduction import ForkingPickler
 
 from spawnsafe.hooks.start import boot_code, inheritance, worker
+from spawnsafe.kinds.kind import Call
 from spawnsafe.kinds.processes import must_outlive_start
 from spawnsafe.program import reimport
 from spawnsafe.program.modules import entry_package
+from spawnsafe.report.errors import TransferError
 from spawnsafe.send import roots
 from spawnsafe.send.encode import plain_dump
 from spawnsafe.send.sender import PayloadSender
 from spawnsafe.state import imports
-from spawnsafe.system import said, settings
+from spawnsafe.system import said, settings, stop
+from spawnsafe.system.anonymous import InlineFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -43,6 +49,19 @@ def fork_server_command(args: list) -> list:
         return args
     survey_program()
     return boot_code.before_command(args, worker.boot_fork_server, settings.snapshot())
+
+
+def _wait_for_load_at_exit(sender: PayloadSender, buffer: BytesIO, process: BaseProcess) -> None:
+    """A parent that ends unlinks its semaphores before it joins its workers, which may not have them yet."""
+    key, reference = f"loaded {os.urandom(8).hex()}", weakref.ref(process)
+
+    def wait() -> None:
+        while util.is_exiting() and reference() in active_children() and said.is_first(key, mark=False):
+            time.sleep(0.01)
+
+    if said.share():
+        sender.append(buffer, [Call(said.is_first, key)])
+        util.Finalize(process, wait, exitpriority=20)
 
 
 class Launch:
@@ -79,22 +98,30 @@ class Launch:
 
     def _write_ours(self, writer_for: Callable[[BaseProcess], Any]) -> Callable[[], None] | None:
         survey_program()
+        if settings.fix or settings.has_decorated:
+            stop.watch(TransferError)
         config, snapshot = self._config(), None
         if config and not settings.calls_only:
             snapshot = inheritance.snapshot_for(self._popen, self._process)
             config.snapshots = [snapshot.file, *(each.table.file for each in imports.unmerged())]
             config.by_name = inheritance.is_asked_by_name(self._process, self._popen.method)
-        if config and (writer := writer_for(self._process)):
+        is_inline = bool(snapshot and isinstance(snapshot.file, InlineFile))
+        if config and is_inline and not settings.fix:  # it would only serve warnings
+            config.snapshots = snapshot = None
+        if config and not is_inline and (writer := writer_for(self._process)):
             after_start = self._write_process(writer.pickler, writer.stream, writer.protocol, snapshot)
             config.payload = writer.finish()
             self._write_preparation(config)
             return after_start
-        self._write_preparation(config)
-        buffer = self._file if type(self._file) is BytesIO else BytesIO()  # on Windows it is the pipe itself
+        # On Windows the file is the pipe. An inline snapshot is taken after the payload, but goes first.
+        buffer = self._file if type(self._file) is BytesIO and not is_inline else BytesIO()
+        if buffer is self._file:
+            self._write_preparation(config)
         after_start = self._write_process(
             ForkingPickler(buffer, self._protocol), buffer, self._protocol, snapshot
         )
         if buffer is not self._file:
+            self._write_preparation(config)
             self._file.write(buffer.getbuffer())
         return after_start
 
@@ -128,6 +155,8 @@ class Launch:
             after_start = inheritance.attach(sender, buffer, snapshot)
             # Collected before the worker has opened them, semaphores vanish and shared blocks are reused.
             self._popen._spawnsafe_kept = [obj for obj in sender.seen if must_outlive_start(obj)]
+            if settings.fix and self._popen._spawnsafe_kept and not self._process.daemon:
+                _wait_for_load_at_exit(sender, buffer, self._process)
             return after_start
         finally:
             sender.close()

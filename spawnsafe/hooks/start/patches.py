@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 from spawnsafe.hooks import pickler
 from spawnsafe.hooks.patching import Patches, hide_our_frames
-from spawnsafe.system import cpython, settings
+from spawnsafe.system import cpython, hash_seed, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -35,8 +35,13 @@ def patch_dump(writer_for: Callable[[BaseProcess], Any], reduction: Any, patches
         if type(obj) is dict and "sys_path" in obj and "_spawnsafe_preparation" not in vars(popen):
             popen._spawnsafe_preparation = obj  # what it must say depends on the Process
             return None
-        from spawnsafe.hooks.start.parent import Launch
-
+        try:
+            from spawnsafe.hooks.start.parent import Launch
+        except OSError:  # no descriptor is left to read our modules, and fix mode cannot do without them
+            if settings.fix:
+                raise
+            original(vars(popen).pop("_spawnsafe_preparation"), file, protocol)
+            return original(obj, file, protocol)
         launch = Launch(popen, vars(popen).pop("_spawnsafe_preparation", None), obj, file, protocol)
         is_ours = pickler.is_unpatched(original) and pickler.is_our_dump(reduction.ForkingPickler)
         if after_start := launch.write(writer_for, None if is_ours else original):
@@ -52,22 +57,40 @@ def patch_process(process: Any, patches: Patches) -> None:
 
     @functools.wraps(original)
     def start(self: BaseProcess) -> None:
-        from spawnsafe.system import handover, hash_seed, said
-
+        try:
+            from spawnsafe.system import handover, said
+        except OSError:  # no descriptor is left
+            return original(self)
         if settings.installed:
             said.share()  # before a fork, too
+        if settings.fix and _forks(self):
+            from spawnsafe.report.errors import TransferError
+            from spawnsafe.system import stop
+
+            stop.watch(TransferError)
         try:
             with hash_seed.passed_on() if settings.fix and not _forks(self) else nullcontext():
                 original(self)
         except Exception as error:
             hide_our_frames(error)
+            _explain_surroundings(error)
             raise
         finally:
             handover.release_held()
         if after_start := getattr(vars(self).get("_popen"), "__dict__", {}).pop(AFTER_START, None):
             after_start()
+        return None
 
     patches.set(process.BaseProcess, "start", start)
+
+
+def _explain_surroundings(error: Exception) -> None:
+    with suppress(Exception):
+        from spawnsafe.diagnose import surroundings
+        from spawnsafe.report import publish
+
+        if settings.installed and (report := surroundings.of_start(error)):
+            publish.attach(error, report)
 
 
 def _forks(process: BaseProcess) -> bool:
@@ -103,6 +126,8 @@ def patch_fork_server(util: Any, patches: Patches) -> None:
             from spawnsafe.hooks.start.parent import fork_server_command
 
             args = fork_server_command(args)
+        if settings.fix:  # a terminal UI's sys.stderr gives -1 for its descriptor
+            passfds = [fd for fd in passfds if fd >= 0]
         return original(path, args, passfds)
 
     patches.set(util, "spawnv_passfds", spawnv_passfds)

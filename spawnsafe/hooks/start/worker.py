@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing import reduction, spawn
 
+from spawnsafe.hooks.patching import hide_our_frames
 from spawnsafe.send.streams import Recording
 from spawnsafe.state import imports
 from spawnsafe.system import said, settings
@@ -59,6 +60,24 @@ def boot_fork_server(configure: Configure, mode: dict[str, object]) -> None:
     spawn.import_main_path = import_main_path  # type: ignore[assignment]
 
 
+def _explain_errors_of(process: Any) -> None:
+    """Adds a note to an error that ends the worker, if spawning is its likely cause."""
+
+    def run() -> None:
+        del process.run
+        try:
+            process.run()
+        except Exception as error:
+            from spawnsafe.send import worker_errors
+
+            worker_errors.add_note(error)
+            hide_our_frames(error)
+            raise
+
+    if "run" not in vars(process):
+        process.run = run
+
+
 class Startup:
     """Stands in for `spawn.prepare`, and then for the `pickle` module from which the Process is loaded."""
 
@@ -68,7 +87,7 @@ class Startup:
             config.setup()
         said.adopt(config.said_file)
         configure(config.mode)
-        settings.has_spawned = False
+        settings.has_spawned, settings.is_spawned = False, True
         self._prepare = spawn.prepare
         spawn.prepare = self.prepare  # type: ignore[assignment]
 
@@ -134,7 +153,7 @@ class Startup:
             from spawnsafe.report.internal import report_internal_error
 
             report_internal_error(fault)
-        self._imports.explain_errors_of(process)
+        _explain_errors_of(process)
         return process
 
     def _discard_payload(self, pipe: Any) -> None:

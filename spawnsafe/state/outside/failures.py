@@ -4,7 +4,14 @@ from __future__ import annotations
 
 import sys
 
-from spawnsafe.program.ownership import frames, is_installed_module, is_users_file, module_of, module_vars
+from spawnsafe.program.ownership import (
+    class_module,
+    frames,
+    is_installed_module,
+    is_users_file,
+    module_of,
+    module_vars,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,6 +26,12 @@ parents_sizes: dict[str, dict[str, int]] = {}
 def _sizes(module: str) -> dict[str, int]:
     """How full each of a module's containers and optional values is."""
     names = module_vars(sys.modules.get(module)).copy()
+    for cls in [each for each in names.values() if isinstance(each, type) and class_module(each) == module]:
+        names |= {
+            f"{cls.__name__}.{k}": v
+            for k, v in vars(cls).items()
+            if type(v) in (dict, list, set) and k[:2] != "__"
+        }
     return {
         name: len(value)
         if type(value) in (dict, list, set)
@@ -79,9 +92,3 @@ def explain(error: BaseException) -> tuple[str, str] | None:
                 "make the call that sets it up through spawnsafe.in_every_worker(function, ...)",
             )
     return None
-
-
-def add_note(error: BaseException) -> None:
-    """As a note, which leaves the message as it is for a program that handles the error."""
-    if (differing or parents_sizes) and hasattr(error, "add_note") and (explained := explain(error)):
-        error.add_note("spawnsafe: {}\n  To fix it, {}".format(*explained))

@@ -20,6 +20,12 @@ def _write_inference_mode(torch: Any, is_on: bool) -> None:
     mode.__enter__()
 
 
+def _read_device(torch: Any) -> str | None:
+    """Without `get_default_device`, which makes a tensor on it."""
+    context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
+    return context and str(context.device)
+
+
 class RankOnly:
     """Stands in for the parent's process group. It knows its rank and size, and raises on any other use."""
 
@@ -85,11 +91,14 @@ def _read_backend(matplotlib: Any) -> str | None:
     return backend if type(backend := dict.get(matplotlib.rcParams, "backend")) is str else None
 
 
+def _has_other_value(flag: Any) -> bool:
+    """A list may have been changed in place, and is then its own default."""
+    return not flag.using_default_value or type(flag.value) is list
+
+
 def _read_flags(flags: Any) -> list:
     known = flags.FLAGS
-    changed = {
-        name: known[name] for name in known if known[name].present or not known[name].using_default_value
-    }
+    changed = {name: known[name] for name in known if known[name].present or _has_other_value(known[name])}
     return [known.is_parsed(), {name: [flag.value, flag.present] for name, flag in changed.items()}]
 
 
@@ -132,6 +141,21 @@ def _write_django(django: Any, value: list | None) -> None:
         django.setup()
 
 
+def _read_yaml(yaml: Any) -> dict:
+    """What has been registered on each loader or dumper itself."""
+    classes = {name: each for name, each in vars(yaml).items() if name.endswith(("Loader", "Dumper"))}
+    return {
+        name: {k: v.copy() for k, v in vars(cls).items() if k.startswith("yaml_")}
+        for name, cls in classes.items()
+    }
+
+
+def _write_yaml(yaml: Any, registered: dict) -> None:
+    for name, tables in registered.items():
+        for key, entries in tables.items():
+            setattr(getattr(yaml, name), key, entries)
+
+
 def _registry(module: str, name: str, set_by: str, get: Callable[[Any], dict]) -> Setting:
     return Setting(module, name, set_by, lambda m: dict(get(m)), lambda m, entries: get(m).update(entries))
 
@@ -154,6 +178,20 @@ SETTINGS = [
         lambda m, v: m.set_deterministic_debug_mode(v),
     ),
     accessors("torch", "matmul precision", "get_float32_matmul_precision", "set_float32_matmul_precision"),
+    accessors(
+        "torch", "anomaly detection", "is_anomaly_enabled", "set_anomaly_enabled", changes_results=False
+    ),
+    Setting(
+        "torch", "default device", "set_default_device", _read_device, lambda m, v: m.set_default_device(v)
+    ),
+    Setting(
+        "torch",
+        "print options",
+        "set_printoptions",
+        lambda m: dict(vars(m._tensor_str.PRINT_OPTS)),
+        lambda m, v: vars(m._tensor_str.PRINT_OPTS).update(v),
+        changes_results=False,
+    ),
     accessors("torch", "threads", "get_num_threads", "set_num_threads", changes_results=False),
     accessors(
         "torch.multiprocessing",
@@ -170,7 +208,13 @@ SETTINGS = [
         _write_rank,
         read_by="get_rank get_world_size is_initialized",
     ),
-    Setting("numpy", "error handling", "seterr errstate", lambda m: m.geterr(), lambda m, v: m.seterr(**v)),
+    Setting(
+        "numpy",
+        "error handling",
+        "seterr errstate",
+        lambda m: [m.geterr(), m.geterrcall()],
+        lambda m, v: (m.seterr(**v[0]), m.seterrcall(v[1])),
+    ),
     Setting(
         "numpy",
         "print options",
@@ -179,7 +223,7 @@ SETTINGS = [
         lambda m, v: m.set_printoptions(**v),
     ),
     Setting("pandas", "options", "set_option options", _read_pandas, _write_pandas),
-    Setting("matplotlib", "rcParams", "rcParams rc style", _read_rc, _write_rc),
+    Setting("matplotlib", "rcParams", "rc rcdefaults", _read_rc, _write_rc),
     Setting(
         "matplotlib",
         "backend",
@@ -193,6 +237,7 @@ SETTINGS = [
     _registry(
         "omegaconf", "resolvers", "register_new_resolver", lambda m: m.basecontainer.BaseContainer._resolvers
     ),
+    Setting("yaml", "tags", "add_constructor add_representer", _read_yaml, _write_yaml),
     Setting("absl.flags", "flags", "FLAGS.__call__", _read_flags, _write_flags),
     Setting("django", "setup", "setup configure", _read_django, _write_django),
 ]

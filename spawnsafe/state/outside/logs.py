@@ -21,6 +21,11 @@ def _is_inherited(handler: object) -> bool:
     return not class_module(type(handler)).startswith("_pytest")
 
 
+def _is_librarys(logger: str) -> bool:
+    package = logger.partition(".")[0]
+    return package in sys.modules and not is_program_module(package)
+
+
 def logger_setting(module: str, name: str) -> Setting:
     def read(_: object) -> list:
         logger = sys.modules["logging"].getLogger(name)
@@ -34,7 +39,7 @@ def logger_setting(module: str, name: str) -> Setting:
         # One that cannot be moved would fail each call. The warning says that it was left behind.
         logger.handlers = [each for each in handlers if class_name(type(each)) != "Placeholder"]
 
-    return Setting(module, LOGGER + name, _SET_BY, read, write, changes_results=module == "logging")
+    return Setting(module, LOGGER + name, _SET_BY, read, write, changes_results=not _is_librarys(name))
 
 
 def loggers() -> list[Setting]:
@@ -46,9 +51,9 @@ def loggers() -> list[Setting]:
         if hasattr(each, "level") and (
             each.level or each.handlers or each.filters or each.disabled or not each.propagate
         ):
-            package = name.partition(".")[0]
-            is_librarys = package in sys.modules and not is_program_module(package)
-            found.append(logger_setting(package if is_librarys else "logging", name))
+            package, is_librarys = name.partition(".")[0], _is_librarys(name)
+            found += [logger_setting(package, name)] if is_librarys else []
+            found += [] if is_librarys and each.handlers else [logger_setting("logging", name)]
     return found
 
 
@@ -76,6 +81,15 @@ SETTINGS = [
     ),
     accessors(
         "logging", "record factory", "getLogRecordFactory", "setLogRecordFactory", changes_results=False
+    ),
+    accessors("logging", "class of loggers", "getLoggerClass", "setLoggerClass", changes_results=False),
+    Setting(
+        "logging",
+        "captured warnings",
+        "captureWarnings",
+        lambda m: m._warnings_showwarning is not None,
+        lambda m, v: m.captureWarnings(v),
+        changes_results=False,
     ),
     Setting("loguru", "sinks", "add configure remove", lambda m: m.logger._core, _write_loguru),
 ]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import builtins
 import os
 import sys
+from types import ModuleType
 
 from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.namespaces import find
-from spawnsafe.program.ownership import class_module, class_name
+from spawnsafe.program.ownership import MAIN_NAMES, class_module, class_name, module_of
 from spawnsafe.state.outside.setting import Setting, accessors
 
 TYPE_CHECKING = False
@@ -46,15 +48,22 @@ def _read_filters(warnings: Any) -> list[tuple]:
 
 
 def _write_filters(warnings: Any, filters: list[tuple]) -> Callable[[], None]:
-    waiting = filters[::-1]
+    made: dict[int, tuple] = {}
 
     def add_known() -> None:
-        for each in list(waiting):
-            action, message, home, name, module, line = each
+        """Each goes in front of those that it precedes in the parent."""
+        for at in [at for at in reversed(range(len(filters))) if at not in made]:
+            action, message, home, name, module, line = filters[at]
             found = getattr(sys.modules.get(home), name, None) if home == "spawnsafe" else find(home, name)
             if isinstance(found, type):
-                waiting.remove(each)
                 warnings.filterwarnings(action, message, found, module, line)
+                made[at] = warnings.filters.pop(0)
+                later = (
+                    n
+                    for n, each in enumerate(warnings.filters)
+                    if any(each is made[k] for k in made if k > at)
+                )
+                warnings.filters.insert(next(later, len(warnings.filters)), made[at])
 
     warnings.resetwarnings()
     add_known()
@@ -100,6 +109,60 @@ def _read_reducers(copyreg: Any) -> dict:
     return {cls: each for cls, each in table.items() if is_program_module(getattr(each, "__module__", None))}
 
 
+def _read_encodings(_: object) -> list:
+    streams = (each for each in (sys.__stdout__, sys.__stderr__) if each)
+    return [
+        {"encoding": each.encoding, "errors": each.errors, "line_buffering": each.line_buffering}
+        for each in streams
+    ]
+
+
+def _write_encodings(_: object, options: list) -> None:
+    for stream, each in zip(filter(None, (sys.__stdout__, sys.__stderr__)), options, strict=False):
+        stream.reconfigure(**each)
+
+
+def _read_fake_modules(_: object) -> dict:
+    """The entries of sys.modules that block an import or stand in for one.
+
+    A bare module goes as its names.
+    """
+    fakes: dict = {}
+    for name, each in sys.modules.copy().items():
+        if type(each) is not ModuleType:
+            if (
+                each is None
+                or class_module(type(each)) in ("unittest.mock", "types")
+                or (is_program_class(type(each)) and not isinstance(each, ModuleType))
+            ):
+                fakes[name] = each
+        elif (
+            each.__spec__ is None
+            and "__file__" not in vars(each)
+            and _holds_programs(each)
+            and name not in MAIN_NAMES
+        ):
+            fakes[name] = {key: value for key, value in vars(each).items() if key[:2] != "__"}
+    return fakes
+
+
+def _holds_programs(module: ModuleType) -> bool:
+    homes = list(map(module_of, list(vars(module).values())))
+    return "unittest.mock" in homes or any(map(is_program_module, homes))
+
+
+def _write_fake_modules(_: object, fakes: dict) -> None:
+    for name, each in fakes.items():
+        if type(each) is dict:
+            vars(module := ModuleType(name)).update(each)
+        sys.modules[name] = module if type(each) is dict else each
+
+
+def _read_translation(gettext: Any) -> object:
+    installed = getattr(vars(builtins).get("_"), "__self__", None)
+    return installed if isinstance(installed, gettext.NullTranslations) else None
+
+
 SETTINGS = [
     Setting("decimal", "context", "setcontext localcontext prec rounding", _read_decimal, _write_decimal),
     Setting(
@@ -113,6 +176,18 @@ SETTINGS = [
     accessors("sys", "recursion limit", "getrecursionlimit", "setrecursionlimit", changes_results=False),
     accessors(
         "sys", "integer digits", "get_int_max_str_digits", "set_int_max_str_digits", changes_results=False
+    ),
+    Setting("sys", "fake modules", "modules", _read_fake_modules, _write_fake_modules, changes_results=False),
+    Setting(
+        "sys", "stream encodings", "reconfigure", _read_encodings, _write_encodings, changes_results=False
+    ),
+    Setting(
+        "gettext",
+        "translation",
+        "install",
+        _read_translation,
+        lambda m, v: v and v.install(),
+        changes_results=False,
     ),
     _stream("stdout"),
     _stream("stderr"),
