@@ -18,6 +18,9 @@ SEEN = {
         "warnings: filters": "raised UserWarning",
         "sys: recursion limit": 4321,
         "sys: integer digits": 5001,
+        "sys: fake modules": ["stub", "raised ModuleNotFoundError"],
+        "sys: stream encodings": ["latin-1", "replace"],
+        "gettext: translation": "HELLO",
         "locale: locale": True,
         "time: time zone": 11820,
         "os: umask": "0o640",
@@ -29,6 +32,8 @@ SEEN = {
         "logging: disabled levels": False,
         "logging: level names": "NOTICE",
         "logging: record factory": "job-7",
+        "logging: class of loggers": "AuditLogger",
+        "logging: captured warnings": "logging",
     },
     "stream_rows.py": {"sys: stdout": True, "sys: stderr": True},
     "torch_rows.py": {
@@ -37,6 +42,9 @@ SEEN = {
         "torch: inference mode": True,
         "torch: deterministic algorithms": True,
         "torch: matmul precision": "medium",
+        "torch: anomaly detection": True,
+        "torch: default device": "meta",
+        "torch: print options": "tensor([0.33])",
         "torch: threads": 7,
         "torch.multiprocessing: sharing strategy": "file_system",
         "torch.distributed: rank": [0, 1],
@@ -52,6 +60,7 @@ SEEN = {
     "registry_rows.py": {
         "gymnasium: environments": 9,
         "omegaconf: resolvers": 8,
+        "yaml: tags": "ABC",
         "absl.flags: flags": 5,
         "django: setup": ["north", "ContentType"],
         "loguru: sinks": ["INFO step"],
@@ -60,7 +69,7 @@ SEEN = {
 NEEDS = {
     "torch_rows.py": ["torch"],
     "data_rows.py": ["numpy", "pandas", "matplotlib", "cv2"],
-    "registry_rows.py": ["gymnasium", "omegaconf", "absl", "django", "loguru"],
+    "registry_rows.py": ["gymnasium", "omegaconf", "absl", "django", "loguru", "yaml"],
 }
 POSIX_ONLY = {"time: time zone", "os: umask"}
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}

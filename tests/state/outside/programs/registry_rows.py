@@ -1,9 +1,10 @@
-"""Sets up gymnasium, OmegaConf, absl, Django and loguru."""
+"""Sets up gymnasium, OmegaConf, PyYAML, absl, Django and loguru."""
 
 from pathlib import Path
 
 import django
 import gymnasium
+import yaml
 from absl import flags
 from django.apps import apps
 from django.conf import settings
@@ -30,6 +31,7 @@ def readers():
     return {
         "gymnasium: environments": lambda: gymnasium.make("Corridor-v0").unwrapped.length,
         "omegaconf: resolvers": lambda: OmegaConf.create({"size": "${double:4}"}).size,
+        "yaml: tags": lambda: yaml.safe_load("!upper abc"),
         "absl.flags: flags": lambda: flags.FLAGS.epochs,
         "django: setup": lambda: [settings.SHOP, apps.get_model("contenttypes.ContentType").__name__],
         "loguru: sinks": logged,
@@ -39,6 +41,7 @@ def readers():
 if __name__ == "__main__":
     gymnasium.register("Corridor-v0", entry_point=Corridor, kwargs={"length": 9})
     OmegaConf.register_new_resolver("double", lambda number: number * 2)
+    yaml.add_constructor("!upper", lambda loader, node: node.value.upper(), yaml.SafeLoader)
     flags.FLAGS(["program", "--epochs=5"])
     settings.configure(SHOP="north", INSTALLED_APPS=["django.contrib.contenttypes"])
     django.setup()

@@ -1,9 +1,11 @@
 """Changes the settings of the interpreter and the standard library."""
 
+import builtins
 import copy
 import copyreg
 import csv
 import decimal
+import gettext
 import locale
 import logging
 import os
@@ -11,14 +13,28 @@ import socket
 import sys
 import tempfile
 import time
+import types
 import warnings
 from contextlib import suppress
 
-from observing import save_what_a_worker_sees
+from observing import attempt, save_what_a_worker_sees
 
 
 class Ticket:
     pass
+
+
+class AuditLogger(logging.Logger):
+    pass
+
+
+class Shouting(gettext.NullTranslations):
+    def gettext(self, message):
+        return message.upper()
+
+
+def import_fakes():
+    return [attempt(lambda: __import__("camera").MODEL), attempt(lambda: __import__("colorsys").__name__)]
 
 
 def reduce_ticket(ticket):
@@ -42,6 +58,9 @@ def readers():
         "warnings: filters": lambda: warnings.warn("old format", stacklevel=1),
         "sys: recursion limit": sys.getrecursionlimit,
         "sys: integer digits": lambda: len(str(10**5000)),
+        "sys: fake modules": import_fakes,
+        "sys: stream encodings": lambda: [sys.stdout.encoding, sys.stdout.errors],
+        "gettext: translation": lambda: builtins._("hello"),
         "locale: locale": lambda: locale.getlocale(locale.LC_TIME) != (None, None),
         "time: time zone": lambda: time.localtime(0).tm_gmtoff,
         "os: umask": mode_of_a_new_file,
@@ -53,6 +72,8 @@ def readers():
         "logging: disabled levels": lambda: logging.getLogger().isEnabledFor(logging.WARNING),
         "logging: level names": lambda: logging.getLevelName(25),
         "logging: record factory": lambda: logging.makeLogRecord({}).job,
+        "logging: class of loggers": lambda: type(logging.getLogger("made.here")).__name__,
+        "logging: captured warnings": lambda: warnings.showwarning.__module__,
     }
 
 
@@ -61,6 +82,9 @@ if __name__ == "__main__":
     warnings.filterwarnings("error", "old format")
     sys.setrecursionlimit(4321)
     sys.set_int_max_str_digits(6000)
+    sys.modules.update(camera=types.SimpleNamespace(MODEL="stub"), colorsys=None)
+    sys.stdout.reconfigure(encoding="latin-1", errors="replace")
+    Shouting().install()
     for name in ("C.UTF-8", "en_US.UTF-8"):
         with suppress(locale.Error):
             locale.setlocale(locale.LC_TIME, name)
@@ -77,4 +101,6 @@ if __name__ == "__main__":
     logging.disable(logging.WARNING)
     logging.addLevelName(25, "NOTICE")
     logging.setLogRecordFactory(make_record)
+    logging.setLoggerClass(AuditLogger)
+    logging.captureWarnings(True)
     save_what_a_worker_sees(readers)

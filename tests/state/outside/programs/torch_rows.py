@@ -14,6 +14,9 @@ def readers():
         "torch: inference mode": lambda: torch.ones(1).is_inference(),
         "torch: deterministic algorithms": lambda: torch.are_deterministic_algorithms_enabled(),
         "torch: matmul precision": lambda: torch.get_float32_matmul_precision(),
+        "torch: anomaly detection": lambda: torch.is_anomaly_enabled(),
+        "torch: default device": lambda: str(torch.ones(1).device),
+        "torch: print options": lambda: str(torch.tensor([1 / 3], device="cpu")),
         "torch: threads": lambda: torch.get_num_threads(),
         "torch.multiprocessing: sharing strategy": lambda: torch.multiprocessing.get_sharing_strategy(),
         "torch.distributed: rank": lambda: [dist.get_rank(), dist.get_world_size()],
@@ -27,6 +30,9 @@ if __name__ == "__main__":
     torch.set_num_threads(7)
     torch.multiprocessing.set_sharing_strategy("file_system")
     dist.init_process_group("gloo", init_method=Path("store").absolute().as_uri(), rank=0, world_size=1)
+    torch.autograd.set_detect_anomaly(True)
+    torch.set_printoptions(precision=2)
+    torch.set_default_device("meta")
     with torch.inference_mode():
         save_what_a_worker_sees(readers)
     dist.destroy_process_group()
