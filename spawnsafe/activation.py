@@ -6,10 +6,11 @@ from _thread import RLock
 from functools import partial
 
 from spawnsafe.fast import patches as fast
-from spawnsafe.hooks import pickler, threads
+from spawnsafe.hooks import cuda, pickler, threads
 from spawnsafe.hooks.patching import Patches
 from spawnsafe.hooks.start import patches as start
 from spawnsafe.system import cpython, forks, settings
+from spawnsafe.system.weakly import at_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ _pickling: Patches | None = None  # all that @picklable needs
 _channels: Patches | None = None
 
 forks.watch()
+at_fork(after_in_child=cuda.watch_forked_child)
 
 
 def _patch_queue(module: ModuleType, patches: Patches) -> None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import errno
+import os
 import sys
 
 from spawnsafe.program import places
 from spawnsafe.program.ownership import is_users_file
 from spawnsafe.report.model import Finding, Report
 from spawnsafe.report.outcomes import CARRIED, REFUSED
+
+_MANY_TENSORS = 100
 
 
 def of_start(error: BaseException) -> Report | None:
@@ -21,9 +24,25 @@ def of_start(error: BaseException) -> Report | None:
         path, kind, outcome = "TMPDIR", "temporary folder", REFUSED
         reason = "the fork server listens on a socket in it, and a socket's path has about 100 bytes at most"
         advice = "set TMPDIR to a shorter path, or use the spawn method"
+    elif _is_out_of_descriptors(error) and (count := _shared_storages()) >= _MANY_TENSORS:
+        path, kind, outcome = f"{count:,} tensors", "private tensor", CARRIED
+        reason = "torch moves each tensor that is sent to shared memory, and keeps a descriptor open for it"
+        advice = "keep the data in a few large tensors, or in NumPy arrays"
     else:
         return None
-    return Report("a worker cannot start", [Finding(path, kind, "setting", reason, advice, outcome)])
+    return Report(
+        "a worker cannot start",
+        [Finding(path, kind, "torch.Tensor" if "tensor" in kind else "setting", reason, advice, outcome)],
+    )
+
+
+def _is_out_of_descriptors(error: BaseException) -> bool:
+    """torch and the fork server say so in errors that have no number."""
+    return any(words in str(error) for words in (os.strerror(errno.EMFILE), "too many fds"))
+
+
+def _shared_storages() -> int:
+    return len(getattr(sys.modules.get("torch.multiprocessing.reductions"), "shared_cache", ()))
 
 
 def _has_no_descriptor(stream: object) -> bool:

@@ -61,7 +61,7 @@ class PayloadWriter:
         file.append(self.stream.getbuffer())
         if not self._buffers:
             return PayloadReader(file, [])
-        from spawnsafe.fast.store import store
+        from spawnsafe.kinds.store import store
 
         copies = store(self._buffers, self._batch)
         return PayloadReader(file, [(copy.segment.file, copy.offset, copy.length) for copy in copies])

@@ -1,23 +1,24 @@
-"""NumPy arrays and torch tensors. A view of shared memory pickles, but silently as a copy."""
+"""NumPy arrays. A view of shared memory pickles, but silently as a copy."""
 
 from __future__ import annotations
 
-import gc
-import os
 import sys
 
-from spawnsafe.kinds import files
+from spawnsafe.kinds import maps
 from spawnsafe.kinds.kind import DIFFERS, FINE, Call, Kind, SendContext, Unmovable
 from spawnsafe.kinds.processes import is_shared_ctypes
-from spawnsafe.program.ownership import class_module, dotted_name, mro
+from spawnsafe.program.ownership import class_module
 from spawnsafe.report.outcomes import REFUSED
-from spawnsafe.system import handover
+from spawnsafe.system import settings
+from spawnsafe.system.handover import spawning_popen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from spawnsafe.kinds.kind import Reduction
+
+_LARGE = 1 << 26
 
 
 def is_array(obj: object) -> bool:
@@ -39,18 +40,8 @@ def bases(array: Any) -> list[Any]:
         chain.append(base)
 
 
-def _address(buffer: Any) -> int:
-    numpy = sys.modules["numpy"]
-    array = buffer if is_array(buffer) else numpy.frombuffer(buffer, "B")
-    return int(array.__array_interface__["data"][0])
-
-
 def _memmap_of(chain: list[Any]) -> Any:
     return next((each for each in reversed(chain) if getattr(each, "_mmap", None) is chain[-1]), None)
-
-
-def _is_map(owner: object) -> bool:
-    return "mmap.mmap" in map(dotted_name, mro(type(owner)))
 
 
 def views_shared_memory(array: Any, context: SendContext | None = None) -> bool:
@@ -58,74 +49,9 @@ def views_shared_memory(array: Any, context: SendContext | None = None) -> bool:
         return False  # on a queue or in a task, fork sends a copy too
     chain = bases(array)
     owner = chain[-1]
-    if _is_map(owner):
-        return not memoryview(owner).readonly and getattr(_memmap_of(chain), "mode", None) != "c"
+    if maps.is_map(owner):
+        return maps.is_shared_map(owner, context)
     return owner.is_shared() if is_tensor(owner) else is_shared_ctypes(owner)
-
-
-def _mapping(owner: Any) -> list[str] | None:
-    """The kernel's record of a map: permissions, offset, device, inode and path."""
-    if not os.path.exists("/proc/self/maps"):
-        return None
-    address = _address(owner)
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        for line in maps:
-            span, *fields = line.rstrip("\n").split(maxsplit=5)
-            low, high = (int(bound, 16) for bound in span.split("-"))
-            if low <= address < high:
-                fields[1] = str(int(fields[1], 16) + address - low)
-                return fields
-    return None
-
-
-def _send_map(chain: list[Any], context: SendContext) -> Call:
-    import mmap
-
-    owner, memmap = chain[-1], _memmap_of(chain)
-    record = _mapping(owner)
-    if record is not None and record[0].endswith("s"):
-        path, offset = record[-1], int(record[1])
-    elif record is None and memmap is not None:
-        path, offset = memmap.filename, memmap.offset - memmap.offset % mmap.ALLOCATIONGRANULARITY
-    elif record is None and (block := _shared_block(owner)):
-        return Call(_block_memory, block)
-    else:
-        raise Unmovable("it views a memory map that a worker cannot open")
-    identity = files.identify(path)
-    if (identity[2] != int(record[3])) if record else (os.path.getsize(path) != owner.size()):
-        raise Unmovable("the file behind its memory map has been replaced")
-    writable, fd = not memoryview(owner).readonly, None
-    if not context.dry:  # opened now, as the file may be deleted before the worker is up
-        file = open(path, "r+b" if writable else "rb", buffering=0)
-        handover.hold_until_started(file)
-        fd = handover.Descriptor(file.fileno())
-    return Call(_map, fd, len(owner), offset, writable)
-
-
-def _shared_block(owner: object) -> Any:
-    cls = getattr(sys.modules.get("multiprocessing.shared_memory"), "SharedMemory", None)
-    return next(
-        (each for each in gc.get_objects() if type(each) is cls and each.buf and each.buf.obj is owner), None
-    )
-
-
-_blocks: list[object] = []
-
-
-def _block_memory(block: Any) -> Any:
-    _blocks.append(block)  # a block unmaps its memory when it is collected
-    return block.buf
-
-
-def _map(fd: int, length: int, offset: int, writable: bool) -> Any:
-    import mmap
-
-    try:
-        return mmap.mmap(
-            fd, length, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ, offset=offset
-        )
-    finally:
-        os.close(fd)
 
 
 def _carry_view(array: Any, context: SendContext) -> Reduction:
@@ -138,12 +64,12 @@ def _carry_view(array: Any, context: SendContext) -> Reduction:
     if is_tensor(owner):
         memory, start = Call(_tensor_memory, owner), owner.untyped_storage().data_ptr()
     else:
-        start = _address(owner)
-    if _is_map(owner):
+        start = maps.address_of(owner)
+    if maps.is_map(owner):
         memory = context.shared.get(id(owner)) or context.shared.setdefault(
-            id(owner), _send_map(chain, context)
+            id(owner), maps.send(owner, getattr(_memmap_of(chain), "filename", None), context)
         )
-    layout = array.shape, array.dtype, _address(array) - start, array.strides
+    layout = array.shape, array.dtype, maps.address_of(array) - start, array.strides
     extras = {
         name: getattr(array, name)
         for name in ("filename", "offset", "mode")
@@ -175,19 +101,18 @@ def _can_map_again(array: Any, context: SendContext) -> bool:
         not context.starting
         or array.base is None
         or not array.size
-        or not _is_map((chain := bases(array))[-1])
+        or not maps.is_map((chain := bases(array))[-1])
     ):
         return False
     try:
-        _carry_view(array, context)
+        return memoryview(chain[-1]).readonly and bool(_carry_view(array, context))
     except (Unmovable, OSError):
         return False
-    return memoryview(chain[-1]).readonly
 
 
-def is_shared_tensor(obj: Any) -> bool:
-    is_made = is_tensor(obj) and "Uninitialized" not in type(obj).__name__
-    return is_made and obj.device.type == "cpu" and str(obj.layout) == "torch.strided" and obj.is_shared()
+def _is_large_map(array: Any, context: SendContext) -> bool:
+    is_copied = not settings.fix and spawning_popen() is not None
+    return is_copied and array.nbytes >= _LARGE and _can_map_again(array, context)
 
 
 KINDS = [
@@ -204,6 +129,17 @@ KINDS = [
         traits="subclass reducer",
     ),
     Kind(
+        "large memory map",
+        "numpy.ndarray",
+        when=_is_large_map,
+        why=lambda array: f"spawn copies all {array.nbytes >> 20:,} MB of it into each worker's memory",
+        fix="send the file's path, and open the map in the worker",
+        carry=_carry_view,
+        parts=lambda array: (),
+        plain_python=DIFFERS,
+        traits="subclass reducer",
+    ),
+    Kind(
         "shared array view",
         "numpy.ndarray",
         when=_can_map_again,
@@ -211,16 +147,5 @@ KINDS = [
         parts=lambda array: (),
         plain_python=FINE,
         traits="subclass reducer",
-    ),
-    Kind(
-        "tensor in a graph",
-        "torch.Tensor",
-        when=lambda tensor, context: (
-            type(tensor) in context.table and tensor.requires_grad and not tensor.is_leaf
-        ),
-        why="it was computed from a parameter, and its autograd graph cannot cross processes",
-        fix="send tensor.detach(), or compute it in the worker;"
-        " for weight_norm use torch.nn.utils.parametrizations",
-        traits="reducer",
     ),
 ]

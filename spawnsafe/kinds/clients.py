@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import gc
 import os
+from contextlib import suppress
 
 from spawnsafe.kinds import files
 from spawnsafe.kinds.kind import PER_PROCESS, Kind, SendContext, Unmovable, fails_alone
@@ -24,13 +26,25 @@ def _carry_hdf5(node: Any, context: SendContext) -> Reduction:
         raise Unmovable("it was opened with a driver whose settings cannot be read back")
     fd = None if os.name == "nt" else file.id.get_vfd_handle()
     name = None if type(node) is type(file) else node.name
-    return _reopen_hdf5, (files.identify(file.filename, fd), file.swmr_mode, name)
+    return _reopen_hdf5, (files.identify(file.filename, fd), _hdf5_options(file), name)
 
 
-def _reopen_hdf5(identity: files.Identity, swmr: bool, name: str | None) -> Any:
+def _hdf5_options(file: Any) -> dict:
+    from h5py import h5p
+
+    access = file.id.get_access_plist()
+    options = dict(zip(("rdcc_nslots", "rdcc_nbytes", "rdcc_w0"), access.get_cache()[1:], strict=True))
+    if hasattr(access, "get_file_locking"):  # older HDF5 libraries have no such option
+        locks, only_where_possible = access.get_file_locking()
+        if (locks, only_where_possible) != h5p.create(h5p.FILE_ACCESS).get_file_locking():
+            options["locking"] = "best-effort" if locks and only_where_possible else bool(locks)
+    return options | {"swmr": file.swmr_mode}
+
+
+def _reopen_hdf5(identity: files.Identity, options: dict, name: str | None) -> Any:
     import h5py
 
-    file = h5py.File(files.verify(identity), "r", swmr=swmr)
+    file = h5py.File(files.verify(identity), "r", **options)
     return file if name is None else file[name]
 
 
@@ -57,8 +71,25 @@ def _reopen_lmdb(identity: files.Identity, options: dict) -> Any:
     try:
         _environments[identity].flags()
     except (KeyError, lmdb.Error):
-        _environments[identity] = lmdb.open(files.verify(identity), create=False, **options)
+        path = files.verify(identity)
+        _environments[identity] = _open_environment(path) or lmdb.open(path, create=False, **options)
     return _environments[identity]
+
+
+def _open_environment(path: str) -> Any:
+    """The one that the worker's own import has opened. The collector knows only what holds it."""
+    import lmdb
+
+    held = gc.get_referents(*gc.get_objects())
+    held += gc.get_referents(
+        *(each for each in held if type(each) in (dict, tuple) and not gc.is_tracked(each))
+    )
+    for each in held:
+        if type(each) is lmdb.Environment:
+            with suppress(lmdb.Error, OSError):
+                if os.path.samefile(each.path(), path):
+                    return each
+    return None
 
 
 def _resource(name: str, types: str, why: str, **rest: Any) -> Kind:

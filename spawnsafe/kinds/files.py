@@ -11,6 +11,7 @@ import sys
 
 from spawnsafe.kinds.kind import PER_PROCESS, Kind, SendContext, Unmovable, fails_alone
 from spawnsafe.program.ownership import dotted_name, is_users_class, own_attributes
+from spawnsafe.system import appending
 from spawnsafe.system.handover import Descriptor
 
 TYPE_CHECKING = False
@@ -120,7 +121,9 @@ def _share(fd: int, name: object, readable: bool, buffered: bool) -> Any:
 
 
 def _reopen(identity: Identity, mode: str, position: int, buffered: bool) -> Any:
-    raw = io.FileIO(verify(identity), mode, opener=lambda path, flags: os.open(path, flags & ~os.O_CREAT))
+    raw = io.FileIO(
+        verify(identity), mode, opener=lambda path, flags: appending.opener(path, flags & ~os.O_CREAT)
+    )
     if mode == "rb":
         raw.seek(position)
     return raw if not buffered else io.BufferedReader(raw) if mode == "rb" else _Appender(raw)

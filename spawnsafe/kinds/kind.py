@@ -32,6 +32,9 @@ class Unmovable(Exception):
 class Sender:
     """What a kind may ask of whoever sends the payload."""
 
+    replaces_fork = False  # the receiver is a starting worker that is to get what a forked one would
+    batch: object = None  # what the workers that start at one moment have in common
+
     def is_direct(self, obj: object) -> bool:
         """Whether the object is itself the target, an argument, an item or a result."""
         return False

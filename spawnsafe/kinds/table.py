@@ -16,6 +16,7 @@ from spawnsafe.kinds import (
     generators,
     last_resort,
     processes,
+    tensors,
     threads,
     values,
 )
@@ -37,6 +38,7 @@ KINDS = [
         processes,
         files,
         arrays,
+        tensors,
         foreign,
         values,
         clients,

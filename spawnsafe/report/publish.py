@@ -12,7 +12,7 @@ from dataclasses import asdict, replace
 from spawnsafe.report.errors import TransferError, TransferWarning
 from spawnsafe.report.model import Finding, Report
 from spawnsafe.report.text import escape, headline
-from spawnsafe.system import forks, said, settings
+from spawnsafe.system import appending, forks, said, settings
 
 _OPENING = "spawnsafe: "
 
@@ -103,8 +103,8 @@ def record(report: Report) -> None:
     context = {"title": report.title, "pid": os.getpid(), "rank": os.environ.get("RANK")}
     lines = "".join(json.dumps(asdict(found) | context) + "\n" for found in report.findings)
     try:
-        with open(settings.report_file, "ab", buffering=0) as file:  # one write, so processes never mix
-            file.write(lines.encode())
+        with open(settings.report_file, "ab", buffering=0, opener=appending.opener) as file:
+            file.write(lines.encode())  # in one write, so that processes never mix
     except OSError as error:
         cannot_write(settings.report_file, error)
 

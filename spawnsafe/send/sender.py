@@ -5,19 +5,20 @@ from __future__ import annotations
 import gc
 import pickle
 import sys
+from contextlib import nullcontext
 from io import BytesIO
 from itertools import chain, compress
 from operator import ne
 
 from spawnsafe.kinds.kind import DIFFERS, FAILS, LOAD_FAILS, LOAD_MAY_FAIL, Call, SendContext, Sender
-from spawnsafe.program.ownership import class_module, is_compiled, is_installed_module
+from spawnsafe.program.ownership import class_module, is_compiled, is_installed_module, own_attributes
 from spawnsafe.repair.onepass import Repair
 from spawnsafe.report.internal import report_internal_error
 from spawnsafe.report.outcomes import CARRIED
 from spawnsafe.send.roots import PayloadRoots, of_message
 from spawnsafe.state import snapshots
 from spawnsafe.system import cpython, settings
-from spawnsafe.system.handover import spawning_popen
+from spawnsafe.system.handover import spare_descriptor, spawning_popen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -94,7 +95,8 @@ class PayloadSender(Sender):
             self.new_context(), fix=settings.fix, watch=self.starting and settings.installed
         )
         try:
-            self.dump_with(repair, self.payload)
+            with spare_descriptor() if self.starting else nullcontext():
+                self.dump_with(repair, self.payload)
             if repair.refused or (
                 repair.noted and any(decision.plain_python == LOAD_FAILS for decision in repair.noted)
             ):
@@ -238,7 +240,13 @@ class PayloadSender(Sender):
             return []
         near = gc.get_referrers(obj)
         near += gc.get_referrers(*tables) if (tables := [each for each in near if type(each) is dict]) else []
-        owners = (each for each in near if is_installed_module(class_module(type(each))))
+        if not gc.is_tracked(obj):  # then the collector may not know the dict that holds it either
+            near += (
+                each
+                for each in _instances_of_libraries()
+                if any(v is obj for v in own_attributes(each).values())
+            )
+        owners = {id(each): each for each in near if is_installed_module(class_module(type(each)))}.values()
         return pickled(self.pickler, [each for each in owners if id(each) not in repair.decisions])
 
     def add_report(self, error: BaseException) -> None:
@@ -259,6 +267,17 @@ class PayloadSender(Sender):
                 publish.attach(error, Report(self.roots.title(), findings, epilogue=self.roots.epilogue))
         except Exception as fault:
             report_internal_error(fault)
+
+
+def _instances_of_libraries() -> list[object]:
+    everything = gc.get_objects()
+    classes = {id(cls): cls for cls in map(type, everything)}
+    wanted = {
+        key
+        for key, cls in classes.items()
+        if cls.__dictoffset__ and not is_compiled(cls) and is_installed_module(class_module(cls))
+    }
+    return [each for each in everything if id(type(each)) in wanted]
 
 
 def pickled(pickler: Any, objects: list[Any]) -> list[Any]:

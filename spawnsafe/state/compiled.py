@@ -9,6 +9,7 @@ from functools import partial
 from types import BuiltinMethodType, GeneratorType, MethodType, ModuleType
 
 from spawnsafe.kinds.kind import Unmovable
+from spawnsafe.kinds.tensors import memory_of
 from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.ownership import (
     ATOMS,
@@ -229,10 +230,8 @@ class Buffer(Form):
         }
 
     def content(self, value: Any) -> Any:
-        if hasattr(value, "data_ptr"):  # through NumPy, torch would never again resize it
-            import ctypes
-
-            return memoryview((ctypes.c_char * len(value)).from_address(value.data_ptr() or 1)).cast("B")
+        if hasattr(value, "data_ptr"):
+            return memoryview(memory_of(value)).cast("B")
         return memoryview(value.reshape(-1, order="A").view("B") if hasattr(value, "flags") else value)
 
     def make(self, head: Any, fixed: Parts) -> Any:

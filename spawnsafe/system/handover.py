@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import sys
+from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import context, reduction
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
 spawning_popen = context.get_spawning_popen
@@ -75,3 +77,12 @@ def reducers() -> dict[type, Any]:
     from io import BytesIO
 
     return dict(reduction.ForkingPickler(BytesIO()).dispatch_table)
+
+
+@contextmanager
+def spare_descriptor() -> Iterator[None]:
+    """Keeps one back, with which a report can be made if the block uses up all the others."""
+    with ExitStack() as stack:
+        with suppress(OSError):
+            stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
+        yield

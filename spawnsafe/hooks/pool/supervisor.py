@@ -6,6 +6,7 @@ message has left a queue unreadable, so the pool is stopped and every task fails
 
 from __future__ import annotations
 
+import threading
 import time
 from contextlib import suppress
 from functools import partial
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     from spawnsafe.send.load_errors import LoadFailure
 
 
-_RETRY_SECONDS, _FEWEST_RETRIES = 3.0, 4
+_RETRY_SECONDS, _FEWEST_RETRIES, _FIRST_PAUSE = 3.0, 4, 0.1
 
 
 class Supervisor:
@@ -46,7 +47,7 @@ class Supervisor:
         self._pending: dict[tuple[int, int], tuple[Any, bool]] = {}
         self._taken_by_exited = 0
         self._failure: Exception | None = None  # once set, every task fails with it
-        self._tries = 0
+        self._tries, self._pause, self._terminating = 0, 0.0, threading.Event()
         self._unreported = False
         pool._quick_put, pool._quick_get = self.put, self.get
         pool.Process = partial(self._make_worker, pool.Process)
@@ -107,6 +108,9 @@ class Supervisor:
                 self._free.append(status)
             if self._pipes.is_shut:
                 return  # they stay in the list, as `map` divides by its length
+        if dead and self._give_up_at is not None:  # ever more slowly, as each failure prints a traceback
+            self._terminating.wait(min(self._pause, self._give_up_at - time.monotonic()))
+            self._pause = min(2 * self._pause, _RETRY_SECONDS)
         if dead:
             self._replace(dead, repopulate)
 
@@ -142,14 +146,13 @@ class Supervisor:
         They go on for a few seconds, as an initializer may be waiting for something.
         """
         if self._give_up_at is None:
-            self._give_up_at, self._tries = time.monotonic() + _RETRY_SECONDS, 0
+            self._give_up_at, self._tries, self._pause = time.monotonic() + _RETRY_SECONDS, 0, _FIRST_PAUSE
         self._tries += 1
         if not status.cells[FATAL] and (
             time.monotonic() < self._give_up_at or self._tries <= _FEWEST_RETRIES
         ):
             if self._tries == 1:
                 _errors().will_retry(status.error_text(), self._initializer)
-            time.sleep(0.05)
             return
         self._size -= 1
         if self._size == 0 or status.cells[FATAL]:
@@ -171,6 +174,7 @@ class Supervisor:
                     self._jobs[job]._set(index, (False, error))
 
     def terminate(self) -> None:
+        self._terminating.set()
         if self._unreported:  # it broke, and no task was there to tell of it
             from spawnsafe.report.publish import say
 

@@ -149,6 +149,10 @@ class Launch:
     def _write_process(self, pickler: Any, buffer: BytesIO, protocol: int | None, snapshot: Any) -> Any:
         describe = partial(roots.of_process, method=self._popen.method)
         sender = PayloadSender(pickler, self._process, protocol, describe)
+        sender.batch = roots.batch_of(self._process)
+        sender.replaces_fork = settings.fix and not inheritance.is_asked_by_name(
+            self._process, self._popen.method
+        )
         try:
             inheritance.write_calls(sender, buffer)
             sender.finish(buffer, sender.dump())

@@ -26,7 +26,9 @@ parents_sizes: dict[str, dict[str, int]] = {}
 def _sizes(module: str) -> dict[str, int]:
     """How full each of a module's containers and optional values is."""
     names = module_vars(sys.modules.get(module)).copy()
-    for cls in [each for each in names.values() if isinstance(each, type) and class_module(each) == module]:
+    for cls in [
+        each for each in names.values() if issubclass(type(each), type) and class_module(each) == module
+    ]:
         names |= {
             f"{cls.__name__}.{k}": v
             for k, v in vars(cls).items()

@@ -27,7 +27,8 @@ class Segment:
 
     def __init__(self) -> None:
         self.file = AnonymousFile()
-        self.size = 0
+        self.size = self.live = 0  # bytes stored, and how many of them are still current
+        self.keys: set[tuple] = set()
         self._memory: memoryview | None = None
 
     def holds(self, offset: int, data: memoryview) -> bool:
@@ -42,9 +43,11 @@ class Copy:
         self.compared_for: Any = lambda: None  # a weak reference to a batch of workers
         self.source: object = None  # a weak reference, whose callback drops this copy
         segment.size += len(data)
+        segment.live += len(data)
 
 
 _copies: dict[tuple, Copy] = {}
+_segments: weakref.WeakSet[Segment] = weakref.WeakSet()  # those that have current copies
 _storing = threading.Lock()
 
 
@@ -53,7 +56,7 @@ def _equal(stored: memoryview, data: memoryview) -> bool:
 
     It uses memcmp on two threads, since ctypes lets go of the GIL. A memoryview compares item by item.
     """
-    if data.readonly:
+    if data.readonly or len(data) < 1 << 18:
         step = 1 << 18
         return all(
             bytearray(data[at : at + step]) == stored[at : at + step] for at in range(0, len(data), step)
@@ -86,18 +89,22 @@ def _drop(key: tuple, copies: dict[tuple, Copy] = _copies) -> None:
     A segment that is mostly dead is given up, and what lives in it is stored again when next sent.
     """
     if (dead := copies.pop(key, None)) is not None:
-        rest = {other: copy for other, copy in list(copies.items()) if copy.segment is dead.segment}
-        if 2 * sum(copy.length for copy in rest.values()) < dead.segment.size:
-            for other in rest:
-                copies.pop(other, None)
+        segment = dead.segment
+        segment.keys.discard(key)
+        segment.live -= dead.length
+        while 2 * segment.live < segment.size and segment.keys:
+            copies.pop(segment.keys.pop(), None)
 
 
-def store(buffers: list[memoryview], batch: object) -> list[Copy]:
-    """A copy of each buffer as it is now. Workers of one batch need only one comparison between them."""
+def store(buffers: list[memoryview], batch: object, segment: Segment | None = None) -> list[Copy]:
+    """A copy of each buffer as it is now. Workers of one batch need only one comparison between them.
+
+    New copies go into the segment, or else into a new one.
+    """
     with _storing:
-        if len({copy.segment for copy in list(_copies.values())}) >= _MOST_SEGMENTS:
-            _copies.clear()
-        segment, copies, uses = None, [], Counter[tuple]()
+        if len(_segments) >= _MOST_SEGMENTS:
+            _forget()
+        copies, uses = [], Counter[tuple]()
         for data in buffers:
             owner = next((each for each in reversed(bases(data)[1:]) if type(each).__weakrefoffset__), None)
             uses[id(owner), len(data)] += 1  # two views of one array must not become one memory
@@ -109,16 +116,25 @@ def store(buffers: list[memoryview], batch: object) -> list[Copy]:
                 if owner is not None:
                     copy.source = weakref.ref(owner, lambda _, key=key: _drop(key))  # type: ignore[misc]
                     _copies[key] = copy
+                    segment.keys.add(key)
+                    _segments.add(segment)
             if batch is not None:
                 copy.compared_for = weakref.ref(batch)
             copies.append(copy)
         return copies
 
 
+def _forget() -> None:
+    for segment in _segments:
+        segment.keys.clear()
+    _segments.clear()
+    _copies.clear()
+
+
 def _forget_in_child() -> None:
     global _storing
     _storing = threading.Lock()
-    _copies.clear()
+    _forget()
 
 
 at_fork(after_in_child=_forget_in_child)

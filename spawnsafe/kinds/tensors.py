@@ -1,0 +1,168 @@
+"""torch tensors. Spawn moves each one to shared memory, where fork gives a worker a private copy."""
+
+from __future__ import annotations
+
+from weakref import WeakKeyDictionary
+
+from spawnsafe.kinds import maps
+from spawnsafe.kinds.arrays import is_tensor
+from spawnsafe.kinds.kind import FINE, LOAD_MAY_FAIL, Call, Kind, SendContext
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+    from spawnsafe.kinds.kind import Reduction
+    from spawnsafe.system.anonymous import AnonymousFile
+
+_SMALLEST_MAPPED = 1 << 12
+_SENDABLE_DEVICES = ("cpu", "cuda", "meta")
+# The store keeps a copy for as long as the object lives that the bytes were read through.
+_windows: WeakKeyDictionary[Any, tuple[tuple[int, int], Any]] = WeakKeyDictionary()
+
+
+def is_shared_tensor(obj: Any) -> bool:
+    is_made = is_tensor(obj) and "Uninitialized" not in type(obj).__name__
+    return is_made and obj.device.type == "cpu" and str(obj.layout) == "torch.strided" and obj.is_shared()
+
+
+def memory_of(storage: Any) -> Any:
+    """The storage's bytes, not copied. Seen through NumPy, it could never again be resized."""
+    import ctypes
+
+    return (ctypes.c_char * storage.nbytes()).from_address(storage.data_ptr() or 1)
+
+
+def _has_torchs_reducer(tensor: Any, context: SendContext) -> bool:
+    return getattr(context.table.get(type(tensor)), "__module__", "") == "torch.multiprocessing.reductions"
+
+
+def _is_private_tensor(tensor: Any, context: SendContext) -> bool:
+    return (
+        context.sender.replaces_fork
+        and _has_torchs_reducer(tensor, context)
+        and tensor.device.type == "cpu"
+        and not is_shared_tensor(tensor)
+    )
+
+
+def _carry_tensor(tensor: Any, context: SendContext) -> Reduction:
+    """As `torch.save` does, which keeps the attributes, the quantizer and the lazy conjugation."""
+    reduction = tensor.__reduce_ex__(context.protocol)
+    return (
+        reduction if tensor.grad is None else (_with_grad, (Call(reduction[0], *reduction[1]), tensor.grad))
+    )
+
+
+def _with_grad(tensor: Any, grad: Any) -> Any:
+    tensor.grad = grad
+    return tensor
+
+
+def _is_private_storage(storage: Any, context: SendContext) -> bool:
+    if not context.sender.replaces_fork or storage.device.type != "cpu" or storage.is_shared():
+        return False
+    is_torchs_own = hasattr(storage, "resizable") and storage.resizable()
+    return is_torchs_own or not maps.is_written_jointly(storage.data_ptr(), context)
+
+
+def _carry_storage(storage: Any, context: SendContext) -> Reduction:
+    if context.dry:
+        return _filled, (b"",)
+    key = "storage", storage._cdata  # before torch 2.1, each view has a wrapper of its own
+    if key not in context.shared:
+        large = storage.nbytes() >= _SMALLEST_MAPPED
+        context.shared[key] = (large and _stored(storage, context)) or Call(
+            _filled, bytes(memory_of(storage))
+        )
+    return _same, (context.shared[key],)
+
+
+def _stored(storage: Any, context: SendContext) -> Call | None:
+    """A call that maps the one copy that all workers have in common, if a file can be made for it."""
+    from spawnsafe.kinds.store import Segment, store
+
+    extent = storage.data_ptr(), storage.nbytes()
+    if _windows.get(storage, (None,))[0] != extent:
+        _windows[storage] = extent, memory_of(storage)
+    try:
+        segment = context.shared.get(Segment) or context.shared.setdefault(Segment, Segment())
+        [copy] = store([memoryview(_windows[storage][1]).cast("B")], context.sender.batch, segment)
+    except OSError:
+        return None
+    memory = context.shared.setdefault(copy.segment, Call(_map_privately, copy.segment.file))
+    return Call(_mapped, memory, copy.offset, copy.length)
+
+
+def _same(obj: object) -> object:
+    return obj
+
+
+def _map_privately(file: AnonymousFile) -> Any:
+    return file.map(private=True)
+
+
+def _mapped(memory: Any, offset: int, length: int) -> Any:
+    import torch
+
+    return torch.frombuffer(memory, dtype=torch.uint8, count=length, offset=offset).untyped_storage()
+
+
+def _filled(data: bytes) -> Any:
+    import torch
+
+    storage = torch.UntypedStorage(len(data), device="cpu")
+    memory_of(storage).raw = data
+    return storage
+
+
+def _is_on_other_device(tensor: Any, context: SendContext) -> bool:
+    return _has_torchs_reducer(tensor, context) and tensor.device.type not in _SENDABLE_DEVICES
+
+
+KINDS = [
+    Kind(
+        "tensor in a graph",
+        "torch.Tensor",
+        when=lambda tensor, context: (
+            type(tensor) in context.table and tensor.requires_grad and not tensor.is_leaf
+        ),
+        why="it was computed from a parameter, and its autograd graph cannot cross processes",
+        fix="send tensor.detach(), or compute it in the worker;"
+        " for weight_norm use torch.nn.utils.parametrizations",
+        traits="reducer",
+    ),
+    Kind(
+        "device tensor",
+        "torch.Tensor",
+        when=_is_on_other_device,
+        why=lambda tensor: f"it is on the {tensor.device.type} device, whose memory torch cannot share",
+        fix="send tensor.cpu(), and move it to the device in the process that computes with it",
+        traits="reducer",
+    ),
+    Kind(
+        "private tensor",
+        "torch.Tensor",
+        when=_is_private_tensor,
+        carry=_carry_tensor,
+        plain_python=FINE,
+        traits="subclass reducer",
+    ),
+    Kind(
+        "private tensor",
+        "torch.storage.UntypedStorage",
+        when=_is_private_storage,
+        carry=_carry_storage,
+        parts=lambda storage: (),
+        plain_python=FINE,
+        traits="subclass reducer",
+    ),
+    Kind(
+        "distributed training",
+        "torch.nn.parallel.distributed.DistributedDataParallel",
+        why="it belongs to a process group, of which a worker is no member",
+        fix="keep it out of what the worker is given, or send its `.module`",
+        when=lambda model, context: context.starting,
+        plain_python=LOAD_MAY_FAIL,
+    ),
+]
