@@ -15,6 +15,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from spawnsafe.system import said, stop
+
 METHODS = multiprocessing.get_all_start_methods()
 PRELUDE = "import multiprocessing as mp, os, sys, threading, time, spawnsafe"
 WAITING = Path(__file__).parent / "programs" / "waiting.py"
@@ -129,6 +131,17 @@ def run(tmp_path, request, monkeypatch):
     runner = Runner(tmp_path, request.path.parent / "programs")
     yield runner
     runner.assert_no_survivors()
+
+
+@pytest.fixture
+def stops(monkeypatch):
+    """For a test that uses a placeholder in this process or its worker, which would fail pytest's own run.
+
+    It gives the function that returns the report of that use.
+    """
+    monkeypatch.setattr(stop, "_interrupt", lambda *arguments: None)
+    yield said.stop
+    said.leave_stop("")
 
 
 @pytest.fixture(params=[method for method in METHODS if method != "fork"])

@@ -1,6 +1,10 @@
 """`ProcessPoolExecutor`."""
 
 
+def test_a_healthy_executor_needs_no_repair(run):
+    run("healthy.py", "--fix").quietly()
+
+
 def test_a_task_that_fails_to_pickle_as_its_executor_shuts_down_still_raises(run):
     """Python 3.12 and 3.13.0 deadlock if the shutdown comes just after the task is struck off."""
     run(

@@ -20,13 +20,11 @@ def test_no_standard_error(run):
             with mp.Pool(1) as pool:
                 print(pool.map(lambda n: n, [1]))
             (queue := mp.Queue()).put(threading.Lock())
-            try:
-                queue.get()
-            except TypeError:
-                print("raised")
+            queue.put("next")
+            print(queue.get())
         """,
         "--fix",
-    ).printed("[1]", "raised")
+    ).printed("[1]", "next")
 
 
 @pytest.mark.posix
@@ -35,7 +33,9 @@ def test_no_standard_error(run):
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
 def test_a_signal_at_any_point(run, flags, delay, stop):
     script = run.write(f"""
+        import signal
         if __name__ == "__main__":
+            signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits SIG_IGN
             threading.Timer({delay}, os.killpg, (0, {getattr(signal, stop, 0):d})).start()
             with mp.get_context("spawn").Pool(2) as pool:
                 pool.map(time.sleep, [60, 60])

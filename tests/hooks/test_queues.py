@@ -3,8 +3,25 @@
 import pytest
 
 
-def test_a_lost_item_raises_in_its_place(run, method):
-    run("lost_item.py", method=method).printed("1", "TypeError", "3")
+def test_a_lost_item_is_reported_and_passed_over(run, method):
+    run("lost_item.py", method=method).printed("1", "3", "Empty", "Empty").said("is lost", "item['bad']")
+
+
+def test_an_endless_wait_for_a_lost_item_raises(run):
+    run("\n(queue := mp.Queue()).put([threading.Lock()])\nqueue.get()").stopped("queue.get()", "TypeError")
+
+
+def test_a_listener_outlives_a_lost_record(run):
+    run("""
+        import logging.handlers
+        listener = logging.handlers.QueueListener(queue := mp.Queue(), logging.StreamHandler(sys.stdout))
+        listener.start()
+        logging.root.addHandler(logging.handlers.QueueHandler(queue))
+        logging.error("first")
+        logging.error("lost", extra={"lock": threading.Lock()})
+        logging.error("last")
+        listener.stop()
+    """).printed("first", "last").said("item.lock")
 
 
 def test_a_lost_item_is_reported_even_at_exit(run):

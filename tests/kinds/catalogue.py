@@ -363,9 +363,10 @@ def appended_file(folder):
     return file
 
 
-@culprit("file", LEFT, lambda file: file.write("x"))
+@culprit("file", CARRIED, lambda file: (file.write("b"), open(file.name).read()), (1, "ab"))
 def overwritten_file(folder):
-    return open(folder / "w.txt", "w")
+    (file := open(folder / "w.txt", "w")).write("a")
+    return file
 
 
 @culprit("file", LEFT, list)
@@ -437,6 +438,11 @@ def csv_reader(folder):
 @culprit("temporary file", LEFT, lambda file: file.name)
 def temporary_file(folder):
     return tempfile.NamedTemporaryFile(dir=folder)
+
+
+@culprit("logger", CARRIED, lambda logger: (logger.name, logger.isEnabledFor(logging.INFO)), ("own", False))
+def direct_logger(folder):
+    return logging.Logger("own", logging.ERROR)
 
 
 def log_through(handler):
@@ -532,6 +538,24 @@ def memory_map(folder):
 @culprit("pointer", LEFT, lambda pointer: pointer[0])
 def pointer(folder):
     return ctypes.pointer(ctypes.c_int(1))
+
+
+if sys.platform != "win32":
+
+    @culprit("pointer", CARRIED, lambda library: library.abs(-2), 2)
+    def shared_library(folder):
+        return ctypes.CDLL(None)
+
+    @culprit("pointer", CARRIED, lambda function: function(b"1.5"), 1.5)
+    def foreign_function(folder):
+        function = ctypes.CDLL(None).atof
+        function.argtypes, function.restype = [ctypes.c_char_p], ctypes.c_double
+        return function
+
+
+@culprit("pointer", LEFT, lambda callback: callback())
+def foreign_callback(folder):
+    return ctypes.CFUNCTYPE(ctypes.c_int)(int)
 
 
 @culprit("HDF5 file", CARRIED, lambda group: group["d"][:].tolist(), [1, 2], needs="h5py")

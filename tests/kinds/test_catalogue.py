@@ -12,7 +12,7 @@ import spawnsafe
 from spawnsafe.kinds import classes, table
 
 from . import catalogue
-from .catalogue import CULPRITS, REFUSED, Box
+from .catalogue import CULPRITS, LEFT, REFUSED, Box
 
 pytestmark = [pytest.mark.filterwarnings("ignore")]
 every_culprit = pytest.mark.parametrize(
@@ -44,7 +44,7 @@ def test_check_names_the_kind_and_the_outcome(name, tmp_path, monkeypatch):
 
 
 @every_culprit
-def test_fix_mode_does_what_was_predicted(name, tmp_path):
+def test_fix_mode_does_what_was_predicted(name, tmp_path, stops):
     box = Box(CULPRITS[name].make(tmp_path))
     with spawnsafe.install(fix=True):
         if CULPRITS[name].outcome == REFUSED:
@@ -52,10 +52,11 @@ def test_fix_mode_does_what_was_predicted(name, tmp_path):
                 start(name, box)
         else:
             assert start(name, box) == CULPRITS[name].outcome
+    assert bool(stops()) == (CULPRITS[name].outcome == LEFT)
 
 
 @pytest.mark.parametrize(
-    "name", ["held_lock", "thread_event", "overwritten_file", "started_generator", "compressor"]
+    "name", ["held_lock", "thread_event", "zip_writer", "started_generator", "compressor"]
 )
 def test_what_was_plainly_meant_to_be_used_is_refused(name, tmp_path):
     with spawnsafe.install(fix=True), pytest.raises(TypeError, match=r"(?s)^cannot pickle.*args\[1\]"):

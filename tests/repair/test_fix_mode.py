@@ -1,5 +1,7 @@
 """What `--fix` does to a payload as a whole."""
 
+import pytest
+
 
 def test_repairs_work_in_both_directions_and_are_announced_once(run, method):
     outcome = run("both_directions.py", "--fix", method=method).printed(
@@ -67,3 +69,61 @@ def test_registered_reducers_reach_children(run, afresh):
         "--fix",
         method=afresh,
     ).printed("(1,) (2,)")
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        "try: send(pool)\n            except (pickle.PicklingError, AttributeError): pass",
+        "with contextlib.suppress(pickle.PickleError, AttributeError): send(pool)",
+    ],
+    ids=["except", "suppress"],
+)
+def test_the_handler_may_be_far_up_the_stack(run, handler):
+    run(
+        f"""
+        import contextlib, pickle
+        def send(pool, depth=3):
+            return send(pool, depth - 1) if depth else print(pool.map(lambda n: n, [1]))
+        if __name__ == "__main__":
+            pool = mp.Pool(1)
+            {handler}
+            print("handled")
+            send(pool)
+        """,
+        "--fix",
+    ).printed("handled", "[1]")
+
+
+def test_a_copy_that_needed_no_repair_cleans_up_only_when_it_is_closed(run):
+    run(
+        """
+        class Scratch:
+            def __init__(self, path):
+                os.mkdir(path)
+                self.path = path
+            def close(self):
+                self.__del__()
+            def __del__(self, remove=os.rmdir, exists=os.path.exists):
+                if exists(self.path):
+                    remove(self.path)
+        def work(kept, closed):
+            closed.close()
+        if __name__ == "__main__":
+            folders = Scratch("kept"), Scratch("closed")
+            (worker := mp.Process(target=work, args=folders)).start()
+            worker.join()
+            print(os.path.exists("kept"), os.path.exists("closed"))
+        """,
+        "--fix",
+    ).printed("True False").quietly()
+
+
+@pytest.mark.parametrize(
+    "error", ["OSError(24, 'Too many open files')", "RuntimeError('unable to allocate shared memory')"]
+)
+def test_a_librarys_operational_error_reaches_the_sender(run, error):
+    run.library("blocks", f"\nclass Block:\n    def __reduce__(self): raise {error}")
+    outcome = run("\nimport blocks\nmp.Pipe()[0].send([blocks.Block()])", "--fix")
+    outcome.stopped(error.partition("(")[0] + ": ", "the library's own error")
+    assert "left behind" not in outcome.err and "correct the hook" not in outcome.err

@@ -11,21 +11,19 @@ from spawnsafe.kinds.placeholder import Placeholder
 
 
 def test_what_rides_along_does_no_harm_until_it_is_used(run):
-    run(
+    outcome = run(
         """
+        import zlib
         def work(kit):
             print(isinstance(kit["thread"], threading.Thread))
-            kit["write"]("lost")
+            kit["write"](b"lost")
         if __name__ == "__main__":
-            file = open("out.txt", "w")
-            file.write("kept"); file.flush()
-            kit = {"thread": threading.Thread(), "write": file.write}
-            (worker := mp.Process(target=work, args=(kit,))).start()
-            worker.join()
-            print(worker.exitcode, open("out.txt").read())
+            kit = {"thread": threading.Thread(), "write": zlib.compressobj().compress}
+            mp.Process(target=work, args=(kit,)).start()
         """,
         "--fix",
-    ).printed("True", "1 kept").said("TransferError", "args[0]['write'].__self__")
+    ).stopped("TransferError", "args[0]['write'].__self__")
+    assert outcome.out == "True\n"
 
 
 def entered(thing):
@@ -41,6 +39,7 @@ def entered(thing):
         *(lambda p: setattr(p, "x", 1), lambda p: hasattr(p, "x"), lambda p: p < 1, open),
     ],
 )
-def test_any_use_of_a_placeholder_raises(use):
+def test_any_use_of_a_placeholder_raises(use, stops):
     with pytest.raises(spawnsafe.TransferError, match="its report"):
         use(Placeholder("threading", "Thread", "its report"))
+    assert stops() == "its report"

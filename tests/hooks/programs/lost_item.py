@@ -14,6 +14,9 @@ def produce(queue):
 if __name__ == "__main__":
     queue = mp.JoinableQueue(5)
     mp.Process(target=produce, args=(queue,)).start()
-    for _ in range(3):
-        outcome(lambda: (queue.get(), queue.task_done())[0], "item['bad']", "queue.put_nowait(item)")
+    for _ in range(2):
+        print(queue.get())
+        queue.task_done()
+    outcome(lambda: queue.get(timeout=0.05), "item['bad']", "queue.put_nowait(item)")
+    outcome(queue.get_nowait)
     queue.join()

@@ -5,8 +5,6 @@ import os
 import random
 import time
 
-import spawnsafe
-
 
 def echo(data):
     return data
@@ -24,6 +22,6 @@ if __name__ == "__main__":
             os.kill(pool._pool[0].pid, 9)
             try:
                 assert len(result.get(30)) == 200
-            except spawnsafe.TransferError:
-                pass
+            except mp.TimeoutError as error:
+                assert "spawnsafe: a pool worker died" in str(error)  # and so it did not just time out
     print("done")
