@@ -16,6 +16,8 @@ _PATH = (
 )
 _MODE = r"[rwax][bt]?\+?b?|[a-z]\d?|utf-?8|ascii|latin-?1|spawn|fork|forkserver|cpu|cuda(?::\d)?|:memory:|"
 _STRING = r"""#.*|(?i:\b[rbfut]{1,2})?(\"{3}|'{3}|["'])((?:\\.|(?!\1).)*)(?:\1|$)"""
+# The first triple quote of a line, where it seems to close a string that an earlier line has opened.
+_ENDS_A_STRING = r"""(?:(?!"{3}|'{3}).)*(?:"{3}|'{3})\s*(?:[,:)\]}.%+]|(?:if|else|for|or|and)\b)"""
 
 
 def is_plain_key(text: str) -> bool:
@@ -41,4 +43,6 @@ def mask(source: str) -> str:
         is_plain = is_plain_key(text) and (is_key or re.fullmatch(f"{_PATH}|{_MODE}", text))
         return match[0] if is_plain else HIDDEN
 
+    if re.match(_ENDS_A_STRING, source):
+        return HIDDEN
     return re.sub(_STRING, replace, source := source[:2000]).rstrip()

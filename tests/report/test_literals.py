@@ -26,6 +26,7 @@ SECRET = "Xk9vQ2mz"
         r'Client("it\"s SECRET")',
         'Client("""a "quoted" SECRET""")',
         'Client("""SECRET, which goes on in the next line',
+        'password=SECRET""", lambda: 1)',
         "Client(token)  # it was SECRET",
         'Client("#", "SECRET")',
         f'Client({"1, " * 664}"SECRET")',
