@@ -14,8 +14,9 @@ from spawnsafe.diagnose.findings import type_name
 from spawnsafe.diagnose.locate import definition
 from spawnsafe.diagnose.search import Roots, Search
 from spawnsafe.diagnose.stub_unpickler import Stub, StubGraph
-from spawnsafe.kinds import classes, code
+from spawnsafe.kinds import classes, code, tensors
 from spawnsafe.kinds.kind import Kind
+from spawnsafe.kinds.table import kinds_of
 from spawnsafe.program import places
 from spawnsafe.program.namespaces import canonical, find
 from spawnsafe.program.ownership import (
@@ -86,6 +87,9 @@ def explain_load(
     is_exception = isinstance(target, type) and issubclass(target, BaseException)
     if is_exception and index not in loaded and classes.has_builtin_hooks(target):
         return _of_kind(classes.EXCEPTION, path, label, where), None
+    if isinstance(target, type) and tensors.DISTRIBUTED in kinds_of(target):
+        kind = tensors.DISTRIBUTED
+        return Finding(path, kind.name, label, str(kind.why), kind.fix, kind.otherwise), None
     called = f"{label}.{hook_name}" if isinstance(target, type) else label
     reason = f"{called} raised {type(error).__name__} while the receiver rebuilt it"
     advice = _ADVICE.get(hook_name, classes.FAULTY_HOOK.fix)

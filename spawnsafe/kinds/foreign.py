@@ -60,7 +60,7 @@ KINDS = [
         fix="load the library in the worker",
         edit=PER_PROCESS,
         carry=carry,
-        parts=lambda obj: (),
+        parts=None if carry is _carry_function else lambda library: (),
         traits="subclass whole",
     )
     for types, carry in (("ctypes.CDLL", _carry_library), ("_ctypes.CFuncPtr", _carry_function))

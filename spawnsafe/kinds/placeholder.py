@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 
 from spawnsafe.kinds.kind import Unmovable
 from spawnsafe.program.classes import empty_class
+from spawnsafe.program.ownership import frames
 from spawnsafe.report.errors import TransferError
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or".split()
@@ -46,7 +47,11 @@ def _stop(report: str) -> NoReturn:
     asker = sys._getframe(2)
     while asker.f_back and asker.f_globals is globals():
         asker = asker.f_back
-    if not str(asker.f_globals.get("__name__")).startswith("spawnsafe."):
+    is_ours = str(asker.f_globals.get("__name__")).startswith("spawnsafe.")
+    is_loading = asker.f_code.co_name in ("load", "_loads", "decode")  # the unpickler has no frame
+    # A global that cannot be rebuilt without it is left behind too, which matters only if that is used.
+    is_inheriting = any(each.f_globals.get("__name__") == "spawnsafe.state.merge" for each in frames(asker))
+    if (is_loading or not is_ours) and not is_inheriting:
         from spawnsafe.report import publish
         from spawnsafe.system import said, stop
 

@@ -5,7 +5,14 @@ from __future__ import annotations
 import sys
 
 from spawnsafe.kinds.kind import FINE, LOAD_FAILS, Kind, SendContext
-from spawnsafe.program.ownership import class_attribute, class_module, defining_class, mro, own_attributes
+from spawnsafe.program.ownership import (
+    class_attribute,
+    class_module,
+    defining_class,
+    is_users_class,
+    mro,
+    own_attributes,
+)
 from spawnsafe.report.outcomes import REFUSED
 from spawnsafe.system import cpython
 
@@ -67,7 +74,7 @@ def _has_fork_lock(obj: Any, context: SendContext | None = None) -> bool:
 def _added_attributes(queue: Any, context: SendContext | None = None) -> dict:
     """Those that a subclass has set, which the Queue's own `__getstate__` drops."""
     bases = [base for base in mro(type(queue)) if class_module(base) == "multiprocessing.queues"]
-    if type(queue) is bases[0] or defining_class(type(queue), "__getstate__") not in bases:
+    if not is_users_class(type(queue)) or defining_class(type(queue), "__getstate__") not in bases:
         return {}
     methods = (each for base in bases for each in vars(base).values() if hasattr(each, "__code__"))
     own = {name for method in methods for name in getattr(method, "__wrapped__", method).__code__.co_names}

@@ -120,6 +120,15 @@ def _is_on_other_device(tensor: Any, context: SendContext) -> bool:
     return _has_torchs_reducer(tensor, context) and tensor.device.type not in _SENDABLE_DEVICES
 
 
+DISTRIBUTED = Kind(
+    "distributed training",
+    "torch.nn.parallel.distributed.DistributedDataParallel",
+    why="it belongs to a process group, of which a worker is no member",
+    fix="keep it out of what the worker is given, or send its `.module`",
+    when=lambda model, context: context.starting,
+    plain_python=LOAD_MAY_FAIL,
+)
+
 KINDS = [
     Kind(
         "tensor in a graph",
@@ -157,12 +166,5 @@ KINDS = [
         plain_python=FINE,
         traits="subclass reducer",
     ),
-    Kind(
-        "distributed training",
-        "torch.nn.parallel.distributed.DistributedDataParallel",
-        why="it belongs to a process group, of which a worker is no member",
-        fix="keep it out of what the worker is given, or send its `.module`",
-        when=lambda model, context: context.starting,
-        plain_python=LOAD_MAY_FAIL,
-    ),
+    DISTRIBUTED,
 ]

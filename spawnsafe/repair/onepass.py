@@ -20,7 +20,7 @@ from spawnsafe.kinds.classify import (
     keep_and_send,
 )
 from spawnsafe.kinds.kind import DIFFERS, FAILS, FINE, LOAD_FAILS, LOAD_MAY_FAIL, SendContext
-from spawnsafe.program.ownership import class_module, class_name
+from spawnsafe.program.ownership import class_module, class_name, is_compiled
 from spawnsafe.report.outcomes import CARRIED, REFUSED
 from spawnsafe.system import settings
 
@@ -96,7 +96,8 @@ class Repair:
         return enter_private(reduction, context) if private and kept else reduction
 
     def _may_be_left(self, owner: object) -> bool:
-        return bool(table.kinds_of(type(owner))) and not issubclass(type(owner), type)
+        cls = type(owner)
+        return not issubclass(cls, (type, ModuleType)) and bool(table.kinds_of(cls) or is_compiled(cls))
 
     def _halt(self, decision: Decision) -> Any:
         """Stops repairing, so that pickle fails in its own way and with the usual error."""

@@ -79,7 +79,8 @@ class Recipe(Form):
             return cls, (obj.__func__, obj.__self__)
         if cls is BuiltinMethodType and not issubclass(type(obj.__self__), (ModuleType, type(None))):
             return getattr, (obj.__self__, obj.__name__)
-        if cls is frozenset or (issubclass(cls, (tuple, frozenset)) and not library_hook(cls, "n_fields")):
+        made_in_python = (b in (tuple, frozenset) or not is_compiled(b) for b in mro(cls))
+        if issubclass(cls, (tuple, frozenset)) and all(made_in_python):
             base: Any = tuple if issubclass(cls, tuple) else frozenset
             contents = (list if base is tuple else set)(base.__iter__(obj))
             return _immutable, (base, cls, contents), own_attributes(obj) or None, None, None, _set_attributes

@@ -133,7 +133,7 @@ def _read_fake_modules(_: object) -> dict:
             if (
                 each is None
                 or class_module(type(each)) in ("unittest.mock", "types")
-                or (is_program_class(type(each)) and not isinstance(each, ModuleType))
+                or (is_program_class(type(each)) and not issubclass(type(each), ModuleType))
             ):
                 fakes[name] = each
         elif (

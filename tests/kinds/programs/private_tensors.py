@@ -1,0 +1,80 @@
+"""Workers edit tensors of many sorts in place. What they and the parent then see must be as under fork."""
+
+import multiprocessing as mp
+import resource
+import warnings
+
+import numpy as np
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+
+class Images(Dataset):
+    def __init__(self):
+        self.pixels = torch.full((2, 4096), 255.0)
+        self.rows = list(self.pixels)
+        self.tokens = [torch.tensor([number]) for number in range(600)]
+        self.crops = [torch.ones(2048) for _ in range(600)]
+        self.visits = torch.zeros(1).share_memory_()
+
+    def __len__(self):
+        return 2
+
+    def __getitem__(self, index):
+        self.pixels[index] /= 255
+        self.crops[index] += 1
+        self.visits += 1
+        return self.rows[index][0] + sum(self.tokens)[0] + sum(crop[-1] for crop in self.crops)
+
+
+def sorts():
+    dense = torch.eye(3)
+    named = torch.nn.Parameter(torch.ones(2))
+    named.label, named.grad = "bias", torch.full((2,), 3.0)
+    return {
+        "coo": dense.to_sparse(),
+        "csr": dense.to_sparse_csr(),
+        "quantized": torch.quantize_per_tensor(dense, 0.5, 1, torch.quint8),
+        "meta": torch.empty(2, device="meta"),
+        "nested": torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]),
+        "lazy": torch.nn.LazyLinear(2),
+        "conjugate": torch.tensor([1 + 2j]).conj(),
+        "empty": torch.empty(0, 3),
+        "half": torch.arange(5000, dtype=torch.bfloat16)[7::1000],
+        "numpy": torch.from_numpy(np.arange(2000))[-2:],
+        "named": named,
+    }
+
+
+def show(tensors):
+    print(tensors, tensors["named"].label, tensors["named"].grad)
+    tensors["numpy"].zero_()
+    print(tensors["empty"].resize_(2).fill_(1))
+
+
+def mark(tensor):
+    tensor += 1
+
+
+def in_worker(context, function, argument):
+    worker = context.Process(target=function, args=(argument,))
+    worker.start()
+    worker.join()
+    assert worker.exitcode == 0
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    torch.set_num_threads(1)  # OpenMP hangs in a forked child
+    resource.setrlimit(resource.RLIMIT_NOFILE, (256, 256))
+    images = Images()
+    for _ in range(2):
+        print([each.item() for each in DataLoader(images, num_workers=1)])
+        images.crops[-1] += 10
+    print(images.pixels[0, 0], images.visits, images.pixels.is_shared())
+
+    in_worker(mp, show, tensors := sorts())
+    print(tensors["numpy"])
+    over_shared_memory = torch.frombuffer(mp.RawArray("f", 1), dtype=torch.float32)
+    in_worker(mp, mark, over_shared_memory)
+    print(over_shared_memory)
