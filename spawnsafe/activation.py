@@ -42,6 +42,18 @@ def _patch_executor(module: ModuleType, patches: Patches) -> None:
     executor.patch(module, patches)
 
 
+def _patch_loky(module: ModuleType, patches: Patches) -> None:
+    from spawnsafe.hooks.neighbours import loky
+
+    loky.patch(module, patches)
+
+
+def _patch_multiprocess(module: ModuleType, patches: Patches) -> None:
+    from spawnsafe.hooks.neighbours import multiprocess
+
+    multiprocess.patch(module, patches)
+
+
 def configure(values: dict[str, object]) -> None:
     """Changes these settings."""
     global _pickling, _channels
@@ -63,6 +75,9 @@ def configure(values: dict[str, object]) -> None:
             _channels.on_import("multiprocessing.queues", _patch_queue)
             _channels.on_import("multiprocessing.pool", _patch_pool)
             _channels.on_import("concurrent.futures.process", _patch_executor)
+            _channels.on_import("loky.backend.reduction", _patch_loky)
+            _channels.on_import("joblib.externals.loky.backend.reduction", _patch_loky)
+            _channels.on_import("multiprocess", _patch_multiprocess)
             _channels.on_import("threading", threads.patch)
         if _channels is not None and not settings.installed:
             _channels.undo()

@@ -18,10 +18,17 @@ from spawnsafe.program.ownership import own_attributes
 from spawnsafe.report.model import Finding
 from spawnsafe.report.outcomes import CARRIED
 from spawnsafe.system.handover import DryRunPopen
+from spawnsafe.system.packages import standard_name
 
 _NOTHING = (int, ())
 # Their reducers duplicate descriptors or move memory, and send nothing of the user's.
-_EFFECTFUL = ("multiprocessing.connection", "multiprocessing.heap", "multiprocessing.sharedctypes", "torch.")
+_EFFECTFUL = (
+    "multiprocessing.connection",
+    "multiprocessing.heap",
+    "multiprocessing.sharedctypes",
+    "torch.",
+    "joblib._memmapping_reducer",
+)
 
 
 class _Probe(pickle.Pickler):
@@ -60,7 +67,7 @@ class _Probe(pickle.Pickler):
         bare = type(obj) is socket.socket or (
             is_array(obj) and not obj.dtype.hasobject and not own_attributes(obj)
         )
-        return (bare or module.startswith(_EFFECTFUL)) and find_kind(obj, self.context) is None
+        return (bare or standard_name(module).startswith(_EFFECTFUL)) and find_kind(obj, self.context) is None
 
     def _fails_only_when_repeated(self, decision: Decision) -> bool:
         """Whether the error is that of a `__getstate__` which deletes attributes, and was asked a second
@@ -102,6 +109,8 @@ def diagnose(
     culprits = [
         decision
         for decision in probe.graph.decisions.values()
-        if decision.plain_python != FINE and not (decision.outcome == CARRIED and (fix or decision.private))
+        if decision.plain_python != FINE
+        and not (decision.outcome == CARRIED and (fix or decision.private))
+        and not context.sender.copes_with(decision)
     ]
     return list(dict.fromkeys(describe(probe.graph, roots, culprits).values())) + deep

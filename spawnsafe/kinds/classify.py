@@ -26,6 +26,7 @@ from spawnsafe.program.ownership import (
 )
 from spawnsafe.report.internal import report_internal_error
 from spawnsafe.report.outcomes import CARRIED, REFUSED
+from spawnsafe.system.packages import standard_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -104,8 +105,9 @@ def kind_of_global(obj: object) -> tuple[Kind | None, SendContext]:
 
 def is_shared(obj: object) -> bool:
     """Whether forked processes have this very object in common."""
-    is_proxy = "multiprocessing.managers.BaseProxy" in map(dotted_name, mro(type(obj)))
-    is_block = dotted_name(type(obj)) == "multiprocessing.shared_memory.SharedMemory"
+    names = [standard_name(dotted_name(base)) for base in mro(type(obj))]
+    is_proxy = "multiprocessing.managers.BaseProxy" in names
+    is_block = names[0] == "multiprocessing.shared_memory.SharedMemory"
     is_memory = (is_array(obj) and views_shared_memory(obj)) or is_shared_tensor(obj)
     return is_primitive(obj) or is_proxy or is_block or is_memory
 

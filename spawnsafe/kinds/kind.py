@@ -47,6 +47,10 @@ class Sender:
         """Whether the receiver inherits this global, or has done so."""
         return True
 
+    def copes_with(self, decision: Any) -> bool:
+        """Whether the pool's own serializer can send this culprit, which is then none."""
+        return False
+
     def is_handled(self) -> bool:
         """Whether the program catches this payload's failure to pickle, as it does under fork."""
         return False

@@ -15,6 +15,7 @@ from spawnsafe.program.ownership import (
 )
 from spawnsafe.report.outcomes import REFUSED
 from spawnsafe.system import cpython
+from spawnsafe.system.packages import standard_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,6 +28,10 @@ _PRIMITIVES = " ".join(
         " queues.SimpleQueue sharedctypes.SynchronizedBase"
     ).split()
 )
+
+
+def _module_of(cls: type) -> str:
+    return standard_name(class_module(cls))
 
 
 def is_fork_lock(lock: Any) -> bool:
@@ -44,13 +49,13 @@ def is_ctypes(obj: object) -> bool:
 
 def is_shared_ctypes(obj: Any) -> bool:
     wrapper = object.__getattribute__(obj, "__dict__").get("_wrapper") if is_ctypes(obj) else None
-    return type(wrapper).__module__ == "multiprocessing.heap"
+    return _module_of(type(wrapper)) == "multiprocessing.heap"
 
 
 def is_primitive(obj: object) -> bool:
     """Whether this is shared between processes, and can only be handed over when one starts."""
     modules = ("multiprocessing.synchronize", "multiprocessing.queues", "multiprocessing.sharedctypes")
-    bases = set(map(class_module, mro(type(obj))))
+    bases = set(map(_module_of, mro(type(obj))))
     if "multiprocessing.connection" in bases:
         return class_attribute(type(obj), "fileno") is not None
     return not bases.isdisjoint(modules) or is_shared_ctypes(obj)
@@ -58,7 +63,7 @@ def is_primitive(obj: object) -> bool:
 
 def must_outlive_start(obj: object) -> bool:
     """Whether the parent must keep this until the worker has opened it. A connection it need not."""
-    module = class_module(type(obj))
+    module = _module_of(type(obj))
     return module == "multiprocessing.synchronize" or is_shared_ctypes(obj)
 
 
@@ -73,7 +78,7 @@ def _has_fork_lock(obj: Any, context: SendContext | None = None) -> bool:
 
 def _added_attributes(queue: Any, context: SendContext | None = None) -> dict:
     """Those that a subclass has set, which the Queue's own `__getstate__` drops."""
-    bases = [base for base in mro(type(queue)) if class_module(base) == "multiprocessing.queues"]
+    bases = [base for base in mro(type(queue)) if _module_of(base) == "multiprocessing.queues"]
     if not is_users_class(type(queue)) or defining_class(type(queue), "__getstate__") not in bases:
         return {}
     methods = (each for base in bases for each in vars(base).values() if hasattr(each, "__code__"))

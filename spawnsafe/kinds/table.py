@@ -23,6 +23,7 @@ from spawnsafe.kinds import (
 from spawnsafe.kinds.kind import FINE, Kind, fails_alone
 from spawnsafe.program.namespaces import canonical
 from spawnsafe.program.ownership import class_module, class_name, defining_class, dotted_name, mro
+from spawnsafe.system.packages import standard_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -123,7 +124,7 @@ def kinds_of(cls: type) -> list[Kind]:
         forget()
     found: set[Kind] = set()
     for base in mro(cls):
-        found.update(_BY_TYPE.get(dotted_name(base), ()))
+        found.update(_BY_TYPE.get(standard_name(dotted_name(base)), ()))
         # A subclass that says how it is pickled is left to do so. pickle never asks a metaclass.
         if (
             not issubclass(cls, type)
@@ -144,6 +145,7 @@ def _keeps_nature(base: type) -> bool:
         "builtins",
         "_io",
         "multiprocessing",
+        "multiprocess",
         "numpy",
         "torch",
         "_ctypes",

@@ -17,7 +17,7 @@ def has_finalizer(cls: type) -> bool:
 
     multiprocessing and torch give their copies resources of their own to release.
     """
-    ours = class_module(cls).partition(".")[0] in ("multiprocessing", "torch")
+    ours = class_module(cls).partition(".")[0] in ("multiprocessing", "multiprocess", "torch")
     return not ours and type(class_attribute(cls, "__del__")) is FunctionType
 
 

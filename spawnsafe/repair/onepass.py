@@ -132,7 +132,8 @@ class Repair:
         return [
             decision
             for decision in self.decisions.values()
-            if decision.plain_python != FINE or decision.outcome != CARRIED
+            if decision.outcome != CARRIED
+            or not (decision.plain_python == FINE or self.context.sender.copes_with(decision))
         ]
 
 

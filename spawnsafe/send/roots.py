@@ -10,9 +10,10 @@ from functools import partial
 from types import FunctionType, MethodType
 
 from spawnsafe.program.namespaces import find
-from spawnsafe.program.ownership import class_name, dotted_name, frames, own_attributes
+from spawnsafe.program.ownership import class_name, dotted_name, frames, other_stacks, own_attributes
 from spawnsafe.system import settings
 from spawnsafe.system.handover import spawning_popen
+from spawnsafe.system.packages import standard_name
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ LOST = "_spawnsafe_lost"  # on the error of a pool task for which plain Python w
 _PICKLES_ERRORS = frozenset({"PicklingError", "PickleError"})
 _LOADER_LOOP = "torch.utils.data._utils.worker._worker_loop"
 _EXECUTOR = "concurrent.futures.process"
+_POOL_WORKERS = (f"{_EXECUTOR}._process_worker", "multiprocessing.pool.worker")
 
 
 class PayloadRoots:
@@ -95,7 +97,7 @@ def _dotted(obj: Any) -> str:
     if type(obj) is MethodType:
         obj = obj.__func__
     if type(obj) is FunctionType:
-        return f"{obj.__module__}.{obj.__qualname__}"
+        return standard_name(f"{obj.__module__}.{obj.__qualname__}")
     return dotted_name(obj) if issubclass(type(obj), type) else ""
 
 
@@ -116,7 +118,7 @@ def of_process(process: Any, method: str) -> PayloadRoots:
         roots = loader_roots(given["dataset"], given.get("collate_fn"), given.get("init_fn"))
     elif name == "torch.multiprocessing.spawn._wrap" and "fn" in (given := _by_parameter(target, args)):
         subject, roots = "a torch worker", [("target", given["fn"]), *_arguments(given.get("args"))]
-    elif STATUS in attributes or name == f"{_EXECUTOR}._process_worker":
+    elif STATUS in attributes or name in _POOL_WORKERS:
         subject, roots = "a pool worker", _initializer(args, 2)
     elif name == "multiprocessing.managers.BaseManager._run_server" and len(args) > 6:
         subject, roots = "a manager", [*_initializer(args, 5), ("registry", args[0])]
@@ -152,7 +154,7 @@ def of_outcome(outcome: tuple[bool, Any], chunked: bool = False) -> PayloadRoots
     succeeded, value = outcome
     if succeeded:
         return PayloadRoots("a task's result", [("result", each) for each in (value if chunked else [value])])
-    name, traceback = dotted_name(type(value)), ""
+    name, traceback = standard_name(dotted_name(type(value))), ""
     if name in ("multiprocessing.pool.ExceptionWithTraceback", f"{_EXECUTOR}._ExceptionWithTraceback"):
         value, traceback = value.exc, value.tb
     elif name in ("multiprocessing.pool.rebuild_exc", f"{_EXECUTOR}._rebuild_exc"):  # the stub of one
@@ -195,6 +197,40 @@ def of_message(message: Any) -> PayloadRoots:
     return PayloadRoots("a message", [("item", message)], site=callers())
 
 
+def of_neighbours_message(message: Any) -> PayloadRoots:
+    """For loky, joblib and `multiprocess`."""
+    fields, sender = (
+        own_attributes(message),
+        (each.f_globals.get("__name__") for each in frames(sys._getframe())),
+    )
+    if class_name(type(message)) == "_CallItem":
+        found = of_executor_task(message)
+        if class_name(type(message.fn)) == "BatchedCalls":
+            calls = ([("func", function), *_arguments(*given)] for function, *given in message.fn.items)
+            found = PayloadRoots("a joblib task", [root for call in calls for root in call])
+    elif class_name(type(message)) == "_ResultItem":
+        failed = fields["exception"] is not None
+        return of_outcome(
+            (not failed, getattr(fields["exception"], "exc", None) if failed else fields["result"])
+        )
+    elif type(message) is tuple and len(message) in (3, 5) and _is_pools(list(sender)):
+        found = of_pool_task(message) if len(message) == 5 else of_outcome(message[2])
+    else:
+        return of_message(message)
+    # A thread of the pool's pickles a task. The handler for its failure is in one that waits for the result.
+    waiting = (frame for stack in other_stacks().values() for frame in stack)
+    found.site = [
+        (f.f_code, f.f_lineno) for f in waiting if not _PICKLES_ERRORS.isdisjoint(f.f_code.co_names)
+    ]
+    return found
+
+
+def _is_pools(modules: list[Any]) -> bool:
+    """Whether `multiprocess.pool` itself sends the message, and not a task that it runs."""
+    layers = ("spawnsafe.", "multiprocess.connection", "multiprocess.queues")
+    return next((each for each in modules if not str(each).startswith(layers)), None) == "multiprocess.pool"
+
+
 def is_loader_worker(process: Any) -> bool:
     return _dotted(own_attributes(process).get("_target")) == _LOADER_LOOP
 
@@ -205,8 +241,7 @@ def group_of(process: Any) -> object:
     target, args = attributes.get("_target"), attributes.get("_args", ())
     if is_loader_worker(process):  # each epoch makes its own stop event
         return _by_parameter(target, args).get("done_event")
-    is_executors = _dotted(target) == f"{_EXECUTOR}._process_worker"
-    return args[0] if is_executors or STATUS in attributes else None
+    return args[0] if _dotted(target) in _POOL_WORKERS or STATUS in attributes else None
 
 
 def batch_of(process: Any) -> object:

@@ -13,7 +13,7 @@ import sys
 import threading
 from contextlib import suppress
 
-from spawnsafe.system import said, settings
+from spawnsafe.system import packages, said, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,8 +29,9 @@ _raised = ""
 def announce(report: str) -> None:
     """Tells the processes above this one."""
     said.leave_stop(report)
-    parent = sys.modules["multiprocessing"].parent_process()
-    for pid in {settings.root_pid, parent.pid} - {0, os.getpid()} if parent and _SIGNAL else ():
+    loaded = (sys.modules[name] for name in (packages.STANDARD, packages.COPY) if name in sys.modules)
+    parents = [parent.pid for package in loaded if (parent := package.parent_process())]
+    for pid in {settings.root_pid, *parents} - {0, os.getpid()} if parents and _SIGNAL else ():
         with suppress(OSError):
             os.kill(pid, _SIGNAL)  # type: ignore[arg-type]
 
@@ -66,12 +67,13 @@ def _is_waiting(frame: FrameType | None) -> bool:
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (
         *sys.stdlib_module_names,
         "spawnsafe",
+        "multiprocess",
     ):
         modules.append(frame.f_globals["__name__"].partition(".")[0])
         names.append(frame.f_code.co_name)
         frame = frame.f_back
     is_tidying = not {"terminate", "__exit__", "shutdown", "_exit_function", "start"}.isdisjoint(names)
-    is_ours = not {"multiprocessing", "concurrent"}.isdisjoint(modules)
+    is_ours = not {"multiprocessing", "multiprocess", "concurrent"}.isdisjoint(modules)
     return is_ours and names[0] in _WAITS and not is_tidying
 
 

@@ -6,7 +6,6 @@ import pickle
 import weakref
 from functools import partial
 from io import BytesIO
-from multiprocessing import Process, get_start_method
 
 from spawnsafe.kinds import table
 from spawnsafe.kinds.kind import Call
@@ -16,7 +15,7 @@ from spawnsafe.report.internal import report_internal_error
 from spawnsafe.send import roots
 from spawnsafe.send.sender import PayloadSender, pickled
 from spawnsafe.state import imports
-from spawnsafe.system import settings
+from spawnsafe.system import packages, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,9 +29,10 @@ _snapshots: weakref.WeakKeyDictionary[Any, Snapshot] = weakref.WeakKeyDictionary
 
 def is_asked_by_name(process: Any, method: str) -> bool:
     """Whether the program chose this start method for this worker, and did not just leave it the default."""
-    if isinstance(process, Process) or roots.is_loader_worker(process):
+    package = packages.of_process(process)
+    if isinstance(process, package.Process) or roots.is_loader_worker(process):
         return False
-    return method in settings.methods_named or method != get_start_method(allow_none=True)
+    return method in settings.methods_named or method != package.get_start_method(allow_none=True)
 
 
 def snapshot_for(popen: Any, process: Any) -> Snapshot:
@@ -49,12 +49,12 @@ def _taking(snapshot: Snapshot, sender: PayloadSender) -> Callable[[], None]:
 
     assert sender.repair
     process, later = sender.payload, NO_CODE
+    code = [*sender.repair.code, *(root for _, root in sender.roots.named)]
     if roots.group_of(process) is None:
-        modules = set(map(class_module, map(type, sender.seen)))
+        modules = {packages.standard_name(class_module(type(each))) for each in (*sender.seen, *code)}
         later = MESSAGES if modules & {"multiprocessing.connection", "multiprocessing.managers"} else NO_CODE
     elif not roots.is_loader_worker(process):
         later = TASKS
-    code = [*sender.repair.code, *(root for _, root in sender.roots.named)]
     return partial(snapshot.take, code, later, partial(pickled, sender.pickler))
 
 

@@ -22,7 +22,7 @@ from spawnsafe.send import roots
 from spawnsafe.send.encode import plain_dump
 from spawnsafe.send.sender import PayloadSender
 from spawnsafe.state import imports
-from spawnsafe.system import said, settings, stop
+from spawnsafe.system import handover, packages, said, settings, stop
 from spawnsafe.system.anonymous import InlineFile
 
 TYPE_CHECKING = False
@@ -72,6 +72,7 @@ class Launch:
     ) -> None:
         self._popen, self._preparation, self._process = popen, preparation, process
         self._file, self._protocol = file, protocol
+        self._package = packages.of_process(process)
 
     def write(self, writer_for: Callable[[BaseProcess], Any], user_dump: Any) -> Callable[[], None] | None:
         """Writes both parts, and returns what is left to do once the worker exists.
@@ -79,8 +80,10 @@ class Launch:
         `user_dump` is the program's own serializer, if it has one. That is then trusted with the Process.
         """
         settings.has_spawned = True
+        before = handover.spawning_popen()
+        handover.set_spawning_popen(self._popen)  # `multiprocess` has told only its own modules
         try:
-            is_process = isinstance(self._process, BaseProcess)
+            is_process = self._package is not None
             if self._preparation is not None and is_process and not user_dump:
                 return self._write_ours(writer_for)
             self._write_preparation(self._config() if is_process else None)
@@ -95,6 +98,8 @@ class Launch:
                     self._popen.terminate()
                     self._popen.wait()
             raise
+        finally:
+            handover.set_spawning_popen(before)
 
     def _write_ours(self, writer_for: Callable[[BaseProcess], Any]) -> Callable[[], None] | None:
         survey_program()
@@ -129,6 +134,7 @@ class Launch:
         if not settings.installed or self._preparation is None:
             return None
         config = worker.WorkerConfig(settings.snapshot(), self._popen.method, said.share())
+        config.package = self._package.__name__
         if status := vars(self._process).get(roots.STATUS):
             config.status = status.for_worker()
         if hasattr(self._popen, "worker_setup"):
@@ -146,9 +152,20 @@ class Launch:
             data = data | {"spawnsafe": boot_code.as_pickled_call(data["sys_path"], worker.Startup, config)}
         plain_dump(ForkingPickler(self._file), data)
 
-    def _write_process(self, pickler: Any, buffer: BytesIO, protocol: int | None, snapshot: Any) -> Any:
+    def _sender(self, pickler: Any, buffer: BytesIO, protocol: int | None) -> PayloadSender:
         describe = partial(roots.of_process, method=self._popen.method)
-        sender = PayloadSender(pickler, self._process, protocol, describe)
+        if self._package.__name__ == packages.STANDARD:
+            return PayloadSender(pickler, self._process, protocol, describe)
+        from spawnsafe.send.neighbour import StartSender
+
+        reduction = self._package.reduction
+        theirs = partial(reduction.ForkingPickler, protocol=protocol)
+        return StartSender(
+            reduction.pickle.loads, self._popen, theirs, buffer, self._process, protocol, describe
+        )
+
+    def _write_process(self, pickler: Any, buffer: BytesIO, protocol: int | None, snapshot: Any) -> Any:
+        sender = self._sender(pickler, buffer, protocol)
         sender.batch = roots.batch_of(self._process)
         sender.replaces_fork = settings.fix and not inheritance.is_asked_by_name(
             self._process, self._popen.method

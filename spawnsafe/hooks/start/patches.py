@@ -9,7 +9,7 @@ from contextlib import nullcontext, suppress
 
 from spawnsafe.hooks import pickler
 from spawnsafe.hooks.patching import Patches, hide_our_frames
-from spawnsafe.system import cpython, hash_seed, settings
+from spawnsafe.system import cpython, hash_seed, packages, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ def patch_dump(writer_for: Callable[[BaseProcess], Any], reduction: Any, patches
             return original(obj, file, protocol)
         launch = Launch(popen, vars(popen).pop("_spawnsafe_preparation", None), obj, file, protocol)
         is_ours = pickler.is_unpatched(original) and pickler.is_our_dump(reduction.ForkingPickler)
+        is_ours |= original.__module__ == f"{packages.COPY}.reduction"
         if after_start := launch.write(writer_for, None if is_ours else original):
             setattr(popen, AFTER_START, after_start)
         return None
@@ -94,9 +95,9 @@ def _explain_surroundings(error: Exception) -> None:
 
 
 def _forks(process: BaseProcess) -> bool:
-    from multiprocessing import get_start_method
-
-    return (getattr(process, "_start_method", None) or get_start_method()) == "fork"
+    return (
+        getattr(process, "_start_method", None) or packages.of_process(process).get_start_method()
+    ) == "fork"
 
 
 def patch_get_context(context: Any, patches: Patches) -> None:

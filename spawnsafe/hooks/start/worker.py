@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-import pickle
 import sys
 from contextlib import suppress
 from functools import partial
-from multiprocessing import reduction, spawn
+from multiprocessing import spawn
 
 from spawnsafe.hooks.patching import hide_our_frames
 from spawnsafe.send.streams import Recording
 from spawnsafe.state import imports
-from spawnsafe.system import said, settings
+from spawnsafe.system import packages, said, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -33,6 +32,7 @@ class WorkerConfig:
     setup: Callable[[], None] | None = None  # makes a template's worker look like a spawned one
     payload: Any = None  # reads the Process, if that does not come through the pipe
     snapshots: list[AnonymousFile] | None = None
+    package = packages.STANDARD  # that starts the worker
     by_name = False  # whether the program asked for this start method by name
 
     def __init__(self, mode: dict[str, object], method: str, said_file: AnonymousFile | None) -> None:
@@ -88,12 +88,13 @@ class Startup:
         said.adopt(config.said_file)
         configure(config.mode)
         settings.has_spawned, settings.is_spawned = False, True
-        self._prepare = spawn.prepare
-        spawn.prepare = self.prepare  # type: ignore[assignment]
+        self._spawn: Any = packages.spawn_module(config.package)
+        self._prepare, self._pickle = self._spawn.prepare, self._spawn.reduction.pickle
+        self._spawn.prepare = self.prepare
 
     def prepare(self, data: dict[str, Any]) -> None:
         """Imports the script and, in fix mode, gives the program its parent's values."""
-        spawn.prepare, config = self._prepare, self._config
+        self._spawn.prepare, config = self._prepare, self._config
         if config.environment is not None and config.environment != os.environ:
             from spawnsafe.state import environment
 
@@ -118,7 +119,7 @@ class Startup:
                 error.args = ("a worker tried to start workers while it imported the script",)
                 publish.attach(error.with_traceback(None), report)
             self._give_up(error, explained=report is not None)
-        vars(reduction)["pickle"] = self
+        self._spawn.reduction.pickle = self
 
     def _inherit(self) -> None:
         if self._config.snapshots:
@@ -127,11 +128,11 @@ class Startup:
             )
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(pickle, name)
+        return getattr(self._pickle, name)
 
     def load(self, pipe: Any) -> Any:
         """Loads the Process and, in explain mode, compares the program's values with its parent's."""
-        vars(reduction)["pickle"] = pickle
+        self._spawn.reduction.pickle = self._pickle
         source = self._config.payload or Recording(pipe)
         unpickler, self._config.payload = source.unpickler(), None
         try:

@@ -1,0 +1,61 @@
+"""loky, and so joblib. Its workers are never forked, so they get reports and repairs but inherit nothing."""
+
+from __future__ import annotations
+
+import functools
+from io import BytesIO
+
+from spawnsafe.system import settings
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import Any
+
+    from spawnsafe.hooks.patching import Patches
+    from spawnsafe.system.anonymous import AnonymousFile
+
+
+def patch(reduction: Any, patches: Patches) -> None:
+    """Wraps `dump`, through which loky writes each message and each worker's start."""
+    original = reduction.dump
+
+    @functools.wraps(original)
+    def dump(obj: Any, file: Any, reducers: dict | None = None, protocol: int | None = None) -> None:
+        if not settings.installed:
+            return original(obj, file, reducers, protocol)
+        if type(obj) is dict and "sys_path" in obj and "authkey" in obj:
+            return original(obj | {"spawnsafe": _boot_call(obj["sys_path"])}, file, reducers, protocol)
+        # On Windows a start is written straight to the pipe, from which nothing can be taken back.
+        buffer = file if type(file) is BytesIO and not file.tell() else BytesIO()
+        try:
+            original(obj, buffer, reducers, protocol)
+        except Exception as error:
+            from spawnsafe.send.neighbour import NeighbourSender
+            from spawnsafe.send.roots import of_neighbours_message
+
+            theirs = functools.partial(reduction.get_loky_pickler(), reducers=reducers, protocol=protocol)
+            NeighbourSender(theirs, buffer, obj, protocol, of_neighbours_message).after_failure(error)
+        if buffer is not file:
+            file.write(buffer.getbuffer())
+        return None
+
+    patches.set(reduction, "dump", dump)
+
+
+def _boot_call(path: list[str]) -> object:
+    from spawnsafe.hooks.start import boot_code
+    from spawnsafe.report.errors import TransferError
+    from spawnsafe.system import said, stop
+
+    if settings.fix:
+        stop.watch(TransferError)
+    return boot_code.as_pickled_call(path, _boot, settings.snapshot(), said.share())
+
+
+def _boot(configure: Callable[[dict], None], mode: dict, said_file: AnonymousFile | None) -> None:
+    """In the worker, whose results need the same care."""
+    from spawnsafe.system import said
+
+    said.adopt(said_file)
+    configure(mode)
