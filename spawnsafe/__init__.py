@@ -7,6 +7,10 @@ PYTEST_DONT_REWRITE, or pytest warns that `spawnsafe run -m pytest` has imported
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    # PyInstaller finds modules by these lines too. Only source text that is sent to workers imports `boot`.
+    from typing import Any
+
+    from spawnsafe import boot  # noqa: F401
     from spawnsafe.api import check, in_every_worker, install, picklable, register, uninstall
     from spawnsafe.repair.locks import strip_locks
     from spawnsafe.repair.per_process import per_process
@@ -36,6 +40,14 @@ _HOMES = {
     "per_process": "repair.per_process",
     "strip_locks": "repair.locks",
 }
+
+
+def load_ipython_extension(shell: "Any") -> None:
+    """`%load_ext spawnsafe` calls it, to get the `%spawnsafe` magic."""
+    from spawnsafe import magic
+
+    shell.register_magic_function(magic.spawnsafe)
+
 
 if not TYPE_CHECKING:
 

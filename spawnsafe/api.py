@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import multiprocessing  # noqa: F401 (first, as this applies what SPAWNSAFE asks for: see `startup`)
 import os
 
-from spawnsafe import activation
+from spawnsafe import activation, default_method
 from spawnsafe.system import settings
 
 TYPE_CHECKING = False
@@ -21,27 +22,35 @@ if TYPE_CHECKING:
 class Installation:
     """What `install` returns. As a `with` block, it restores the mode that was in force before."""
 
-    def __init__(self, before: dict[str, object]) -> None:
-        self._before = before
+    def __init__(self) -> None:
+        self._before, self._methods_before = settings.snapshot(), len(default_method.installed)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *exc_info: object) -> None:
         activation.configure(self._before)
+        default_method.keep_only(self._methods_before)
 
 
 def install(
-    *, fix: bool = False, fast: bool = False, inherit: bool = True, packages: Iterable[str] = ()
+    *,
+    fix: bool = False,
+    fast: bool = False,
+    inherit: bool = True,
+    packages: Iterable[str] = (),
+    start_method: str | None = None,
 ) -> Installation:
     """Explains failures to move things between processes, here and in every worker started from here.
 
     With `fix`, also repairs what can be repaired. With `fast`, starts workers faster.
     Without `inherit`, a worker keeps all that its own import of the program defines. `packages` names
-    installed packages that count as the program's own.
-    A script's own call does not switch off what `spawnsafe run` was asked for.
+    installed packages that count as the program's own. `start_method` changes the platform's default.
+    A script's own call does not switch off what `spawnsafe run` or SPAWNSAFE has asked for.
     """
-    before = settings.snapshot()
+    installation = Installation()
+    if start_method is not None:
+        default_method.install(start_method)
     cli_flags, named = settings.cli_flags, [packages] if isinstance(packages, str) else packages
     modes = {
         "fix": fix or "fix" in cli_flags,
@@ -52,12 +61,13 @@ def install(
     activation.configure(
         {"installed": True, "calls_only": False, "root_pid": settings.root_pid or os.getpid(), **modes}
     )
-    return Installation(before)
+    return installation
 
 
 def uninstall() -> None:
     """Undoes `install`. Classes decorated with `picklable` keep working."""
     activation.configure({"installed": False, "fix": False, "fast": False, "packages": ()})
+    default_method.keep_only(0)
 
 
 def check(obj: object) -> Report:
@@ -128,10 +138,3 @@ def _call_in_worker(function: Callable[..., object], args: tuple, kwargs: dict) 
             inheritance.leave_to((function, args, kwargs))
         in_every_worker(function, *args, **kwargs)
     _matched.add(len(settings.worker_calls) - 1 if at is None else at)
-
-
-def prefer_start_method(method: str) -> Callable[[], None]:
-    """Changes the platform's default, and returns the undoing. The program may still choose for itself."""
-    from spawnsafe.hooks.start.patches import prefer_method
-
-    return prefer_method(method)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import multiprocessing
 import os
 import sys
 
-from spawnsafe import api, runner
-from spawnsafe.system import hash_seed, settings
+from spawnsafe import api, default_method, runner
+from spawnsafe.system import commands, hash_seed, settings, variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,9 +14,10 @@ if TYPE_CHECKING:
 
 USAGE = """\
 usage: spawnsafe run [--fix] [--fast] [--no-inherit] [--package NAME] [--start-method METHOD]
-                     [--report FILE] (SCRIPT | -m MODULE) [ARG ...]
+                     [--report FILE] (SCRIPT | COMMAND | -m MODULE) [ARG ...]
 
 Runs a Python program, and explains what cannot be moved between its processes.
+COMMAND is looked for on PATH. The options also reach each Python that the program starts.
 
   --fix                  repair what can be repaired, so that it runs as under fork
   --fast                 start spawned workers faster, and let them share large arrays
@@ -25,13 +25,19 @@ Runs a Python program, and explains what cannot be moved between its processes.
   --package NAME         count this installed package as the program's own; may be repeated
   --start-method METHOD  spawn, forkserver or fork, unless the program chooses for itself
   --report FILE          also write every process's findings to FILE, as JSON lines
+
+Where the command line is not yours, set SPAWNSAFE to explain, fix, fast or fix,fast.
 """
 
 
-def _stop(message: str) -> NoReturn:
+def _say(message: str) -> None:
     from spawnsafe.report.text import escape
 
     print(f"spawnsafe: {escape(message)}", file=sys.stderr)
+
+
+def _stop(message: str) -> NoReturn:
+    _say(message)
     raise SystemExit(2)
 
 
@@ -77,6 +83,31 @@ def _start_report(path: str) -> str:
     return path
 
 
+def _set_mode(options: dict[str, str]) -> None:
+    """Adds the options to whatever SPAWNSAFE asks for, here and in the program's subprocesses."""
+    if (method := options.get("start-method")) is not None:
+        try:
+            default_method.change(method)
+        except ValueError as problem:
+            _stop(str(problem))
+    settings.note_threads = True
+    settings.cli_flags = tuple(flag for flag in variables.FLAGS if flag in (*options, *settings.cli_flags))
+    if "report" in options:
+        settings.report_file = _start_report(options["report"])
+    api.install(packages=options.get("package", "").split())
+    variables.pass_on(method)
+
+
+def _run_command(command: list[str]) -> NoReturn:
+    """Hands over to a command from PATH, whose Python finds the mode in the environment."""
+    if python := commands.other_python(command[0]):
+        _say(f"{command[0]} runs on {python}, and is covered only if spawnsafe is installed there too")
+    try:
+        commands.become(command, hash_seed.with_known_seed() if settings.fix else os.environ)
+    except OSError as error:
+        _stop(f"cannot run '{command[0]}': {error.strerror}")
+
+
 def main(arguments: list[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments)
     if words[:1] != ["run"]:
@@ -84,20 +115,15 @@ def main(arguments: list[str] | None = None) -> None:
         _stop("the command is 'spawnsafe run SCRIPT'; see 'spawnsafe --help'")
     options, command = _parse(words[1:])
     if not command:
-        _stop("name a script, or a module after -m; see 'spawnsafe --help'")
-    if "fix" in options and arguments is None:
+        _stop("name a script, a command, or a module after -m; see 'spawnsafe --help'")
+    if "module" not in options and (found := commands.find(command[0])):
+        _set_mode(options)
+        _run_command([found, *command[1:]])
+    if ("fix" in options or settings.fix) and arguments is None:
         hash_seed.restart_with_known_seed()
-    if "start-method" in options:
-        method, methods = options["start-method"], sorted(multiprocessing.get_all_start_methods())
-        if method not in methods:
-            _stop(f"the start method must be one of {', '.join(methods)}, not '{method}'")
-        api.prefer_start_method(method)
     try:
         program = runner.find_module(command) if "module" in options else runner.find_script(command)
     except runner.NotFound as problem:
         _stop(str(problem))
-    settings.note_threads, settings.cli_flags = True, tuple(options.keys() & {"fix", "fast", "no-inherit"})
-    if "report" in options:
-        settings.report_file = _start_report(options["report"])
-    api.install(packages=options.get("package", "").split())
+    _set_mode(options)
     program.run()

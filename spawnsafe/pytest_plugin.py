@@ -36,14 +36,14 @@ def pytest_configure(config: pytest.Config) -> None:
 
 class _Session:
     def __init__(self, config: pytest.Config, fix: bool, method: str | None) -> None:
-        from spawnsafe import api
+        from spawnsafe import api, default_method
         from spawnsafe.system import settings
 
         undo = ExitStack()
         config.add_cleanup(undo.close)
         if method:
             try:
-                undo.callback(api.prefer_start_method(method))
+                undo.callback(default_method.change(method))
             except ValueError as error:
                 raise pytest.UsageError(f"spawnsafe: {error}") from None
         # Under xdist, each of its workers writes to the controller's file.

@@ -79,7 +79,7 @@ def find_script(command: list[str]) -> Program:
     name = command[0]
     path = os.path.abspath(name) if os.name == "nt" else os.path.join(os.getcwd(), name)  # as Python does
     if name != "-" and not os.path.exists(path):
-        raise NotFound(f"cannot open '{name}': no such file")
+        raise NotFound(f"cannot open '{name}': no such file or command")
     sys.argv[:] = command
     if os.path.isdir(path) or path.endswith((".zip", ".pyz")):
         _put_first_on_path(path, always=True)

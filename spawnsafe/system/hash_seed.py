@@ -6,13 +6,13 @@ import os
 import sys
 from contextlib import contextmanager
 
-from spawnsafe.system import settings
+from spawnsafe.system import commands, settings, variables
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-_VARIABLE, _CHOSEN = "PYTHONHASHSEED", "SPAWNSAFE_CHOSE_SEED"
+_VARIABLE = "PYTHONHASHSEED"
 _at_start = os.environ.get(_VARIABLE, "")
 
 
@@ -20,24 +20,27 @@ def _draw() -> str:
     return str(1 + int.from_bytes(os.urandom(4), "big") % (2**32 - 1))
 
 
+def with_known_seed() -> dict[str, str]:
+    """The environment for a Python that is to know its seed, as Python does not tell one that it drew."""
+    if os.environ.get(_VARIABLE, "").isdigit():
+        return dict(os.environ)
+    return {**os.environ, _VARIABLE: _draw(), variables.CHOSE_SEED: "1"}
+
+
+def hide_chosen_seed() -> None:
+    """Takes the seed out of the environment, if it is of our drawing."""
+    if os.environ.pop(variables.CHOSE_SEED, None):
+        os.environ.pop(_VARIABLE, None)
+
+
 def restart_with_known_seed() -> None:
-    """Runs the same command again with a seed of our drawing, as Python does not tell its own."""
-    if os.environ.pop(_CHOSEN, None):
-        del os.environ[_VARIABLE]
-        return
+    """Runs the same command again with a seed of our drawing, unless the seed is known already."""
+    hide_chosen_seed()
     launcher = sys.orig_argv[1 : 1 - len(sys.argv)]
     is_wrapped = launcher.count("-m") > 1 or any(word.endswith(".py") or word == "-c" for word in launcher)
     if _at_start.isdigit() or sys.flags.ignore_environment or is_wrapped:
         return
-    environment = {**os.environ, _VARIABLE: _draw(), _CHOSEN: "1"}
-    command = [sys.executable, *sys.orig_argv[1:]]
-    if os.name == "nt":  # where `exec` returns to the shell at once
-        import signal
-        import subprocess
-
-        signal.signal(signal.SIGINT, lambda *_: None)
-        raise SystemExit(subprocess.call(command, env=environment))
-    os.execve(sys.executable, command, environment)
+    commands.become([sys.executable, *sys.orig_argv[1:]], with_known_seed())
 
 
 @contextmanager
