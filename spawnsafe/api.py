@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing  # noqa: F401 (first, as this applies what SPAWNSAFE asks for: see `startup`)
 import os
+import sys
 
 from spawnsafe import activation, default_method
 from spawnsafe.system import settings
@@ -52,6 +53,8 @@ def install(
     if start_method is not None:
         default_method.install(start_method)
     cli_flags, named = settings.cli_flags, [packages] if isinstance(packages, str) else packages
+    if getattr(sys, "frozen", False):  # there the script lies among the standard library's files
+        named = [*named, settings.SCRIPT]
     modes = {
         "fix": fix or "fix" in cli_flags,
         "fast": fast or "fast" in cli_flags,

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+SCRIPT = ""  # among `packages` it stands for the script, whose module has no name to import
+
 installed = False
 fix = False
 fast = False

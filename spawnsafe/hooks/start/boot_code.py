@@ -9,6 +9,7 @@ from multiprocessing.reduction import ForkingPickler
 
 from spawnsafe.kinds.kind import Call
 from spawnsafe.send.encode import plain_dump
+from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,6 +40,14 @@ def _names(path: list[str], function: Callable[..., object], arguments: tuple) -
 
 def as_pickled_call(path: list[str], function: Callable[..., object], *arguments: object) -> Call:
     """For a worker, which runs it when it loads its preparation data."""
+    if settings.fix and settings.inherit and settings.packages == (settings.SCRIPT,):
+        from spawnsafe.report.publish import say_once
+
+        # A frozen app keeps its own modules and those of libraries in one archive, with no way to tell.
+        say_once(
+            "in a frozen app, workers inherit only from the script and from the modules named in"
+            " install(packages=[...])"
+        )
     return Call(exec, _SOURCE, _names(path, function, arguments))
 
 
