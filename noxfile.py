@@ -30,6 +30,13 @@ def wheel(session):
     session.install(*map(str, folder.glob("spawnsafe-*.whl")))
     session.chdir(folder)
     session.run("spawnsafe", "run", "--fix", ROOT / "examples" / "model_server.py")
+    session.run("python", ROOT / "examples" / "model_server.py", env={"SPAWNSAFE": "fix"})
+
+
+@nox.session(python="3.11")
+def launchers(session):
+    session.install(".[test,torch]", "pytorch-lightning", "pyinstaller")
+    session.run("pytest", "tools/test_launchers.py", *session.posargs)
 
 
 @nox.session(python="3.13")

@@ -119,7 +119,7 @@ def main(arguments: list[str] | None = None) -> None:
     if "module" not in options and (found := commands.find(command[0])):
         _set_mode(options)
         _run_command([found, *command[1:]])
-    if ("fix" in options or settings.fix) and arguments is None:
+    if "fix" in options and arguments is None:
         hash_seed.restart_with_known_seed()
     try:
         program = runner.find_module(command) if "module" in options else runner.find_script(command)

@@ -6,6 +6,7 @@ it was set for, so the patches wait until the program imports multiprocessing: m
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 
@@ -37,16 +38,17 @@ def run() -> None:
         return
     if mode is None:
         return
-    if variables.CHOSE_SEED in os.environ:
+    if mode["fix"]:
         from spawnsafe.system import hash_seed
 
-        hash_seed.hide_chosen_seed()
+        hash_seed.restart_early()
     settings.update(mode)
     switch = _Switch(os.environ.get(variables.START_METHOD))
     if any(name in sys.modules for name in _POOL_MODULES):
         switch.turn_on()
     else:
         sys.meta_path.insert(0, switch)
+        atexit.register(switch.withdraw)  # that list outlives every module: see `system.weakly`
 
 
 def _is_pools_own(command: list[str]) -> bool:
@@ -68,13 +70,13 @@ class _Switch:
     def __init__(self, start_method: str | None) -> None:
         self._start_method = start_method
         self._depth = 0
-        self._is_on = False
+        self._is_waiting = True
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         # Our own modules import multiprocessing too, and must be whole before they are used.
-        if self._is_on or not (name in _POOL_MODULES or name.startswith("spawnsafe.")):
-            return None
-        return find_with(self, name, path, self._import)
+        if self._is_waiting and (name in _POOL_MODULES or name.startswith("spawnsafe.")):
+            return find_with(self, name, path, self._import)
+        return None
 
     def _import(self, module: ModuleType, execute: Callable[[], None]) -> None:
         self._depth += 1
@@ -82,13 +84,16 @@ class _Switch:
             execute()
         finally:
             self._depth -= 1
-        if not self._depth and not self._is_on:
+        if self._is_waiting and not self._depth:
             self.turn_on()
 
-    def turn_on(self) -> None:
-        self._is_on = True
+    def withdraw(self) -> None:
+        self._is_waiting = False
         # A new list, as another thread's import may be going through the old one.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+
+    def turn_on(self) -> None:
+        self.withdraw()
         try:
             from spawnsafe import activation, default_method
 

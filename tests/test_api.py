@@ -60,3 +60,48 @@ def test_the_mode_reaches_grandchildren(run, method):
         """,
         method,
     ).printed("repaired")
+
+
+def test_the_start_method_is_a_default_that_can_be_undone(run):
+    run.plainly("""
+        def default(): return mp.context._default_context._default_context.get_start_method()
+        before = default()
+        with spawnsafe.install(start_method="spawn"):
+            print(mp.get_start_method())
+        spawnsafe.install(start_method="spawn")
+        mp.set_start_method("spawn")
+        spawnsafe.uninstall()
+        print(default() == before)
+        try:
+            spawnsafe.install(fix=True, start_method="sprawn")
+        except ValueError as error:
+            print("not 'sprawn'" in str(error), spawnsafe.system.settings.installed)
+    """).printed("spawn", "True", "True False")
+
+
+@pytest.mark.posix
+def test_a_worker_keeps_the_method_that_the_program_chose(run):
+    run.plainly("""
+        spawnsafe.install(start_method="forkserver")
+        def show(): print(mp.get_start_method())
+        if __name__ == "__main__":
+            mp.set_start_method("spawn")
+            (worker := mp.Process(target=show)).start()
+            worker.join()
+    """).printed("spawn")
+
+
+@pytest.mark.needs("IPython")
+def test_the_magic(run):
+    (run.folder / "cells.ipy").write_text("""\
+%load_ext spawnsafe
+%spawnsafe fixx
+%spawnsafe fix
+import multiprocessing
+with multiprocessing.get_context("spawn").Pool(1) as pool: print(pool.map(lambda n: n + 1, [1]))
+%spawnsafe off
+import spawnsafe; print(spawnsafe.system.settings.installed)
+""")
+    env = {"IPYTHONDIR": str(run.folder / "ipython")}
+    outcome = run.python("-m", "IPython", "--no-term-title", "cells.ipy", env=env)
+    outcome.printed("[2]", "False").said("the magic is")

@@ -32,3 +32,9 @@ def test_it_repairs(project):
     result = project("--spawnsafe=fix", "--spawnsafe-start-method=spawn")
     result.assert_outcomes(passed=1, warnings=1)
     result.stdout.fnmatch_lines(["spawnsafe: 1 finding"])
+
+
+def test_pytest_under_run_has_nothing_to_warn_of(run):
+    run.write("\ndef test_nothing(): pass", "test_nothing.py")
+    outcome = run.python("-m", "spawnsafe", "run", "-m", "pytest", "-W", "error", "test_nothing.py")
+    assert outcome.code == 0 and "1 passed" in outcome.out, outcome.out + outcome.err

@@ -33,9 +33,9 @@ def _step_aside():  # type: ignore[no-untyped-def]
     sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != here]
     _alive = sys.modules.pop("sitecustomize")  # Python 2 empties a module that nobody holds
     try:
-        import sitecustomize  # type: ignore[import-not-found]  # noqa: F401 (if there is none, `site` says nothing)
+        _switch_on(os.path.dirname(os.path.dirname(here)))  # first, as a .pth file would
     finally:
-        _switch_on(os.path.dirname(os.path.dirname(here)))
+        __import__("sitecustomize")  # if there is none, `site` says nothing
 
 
 if __name__ == "sitecustomize":

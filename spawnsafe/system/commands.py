@@ -45,6 +45,10 @@ def become(command: list[str], environment: Mapping[str, str]) -> NoReturn:
 
         signal.signal(signal.SIGINT, lambda *_: None)
         raise SystemExit(subprocess.call(command, env=environment))
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, and so would the command
-        signal.signal(number, signal.SIG_DFL)
-    os.execve(command[0], command, environment)
+    # Python ignores these, and so would the command.
+    before = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGPIPE, signal.SIGXFSZ)}
+    try:
+        os.execve(command[0], command, environment)
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from spawnsafe.system import commands, settings, variables
+from spawnsafe.system import commands, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+    from types import FrameType
 
-_VARIABLE = "PYTHONHASHSEED"
+_VARIABLE, _CHOSEN = "PYTHONHASHSEED", "SPAWNSAFE_CHOSE_SEED"
+_IMPORTER = ("importlib._bootstrap", "_frozen_importlib")  # the outermost frame while `site` is imported
 _at_start = os.environ.get(_VARIABLE, "")
 
 
@@ -24,23 +26,42 @@ def with_known_seed() -> dict[str, str]:
     """The environment for a Python that is to know its seed, as Python does not tell one that it drew."""
     if os.environ.get(_VARIABLE, "").isdigit():
         return dict(os.environ)
-    return {**os.environ, _VARIABLE: _draw(), variables.CHOSE_SEED: "1"}
+    return {**os.environ, _VARIABLE: (seed := _draw()), _CHOSEN: seed}
 
 
-def hide_chosen_seed() -> None:
-    """Takes the seed out of the environment, if it is of our drawing."""
-    if os.environ.pop(variables.CHOSE_SEED, None):
-        os.environ.pop(_VARIABLE, None)
+def _restart(*, is_safe: bool) -> None:
+    """Runs the same command again with a seed of our drawing, which the second run then hides."""
+    if os.environ.pop(_CHOSEN, "") == os.environ.get(_VARIABLE):  # a script in between may have set its own
+        del os.environ[_VARIABLE]
+    if is_safe and not (_at_start.isdigit() or sys.flags.ignore_environment):
+        with suppress(OSError):  # then workers get a seed of their own, and a use of `hash` is reported
+            commands.become([sys.executable, *sys.orig_argv[1:]], with_known_seed())
 
 
 def restart_with_known_seed() -> None:
-    """Runs the same command again with a seed of our drawing, unless the seed is known already."""
-    hide_chosen_seed()
+    """For `run`. A debugger or a profiler that has started it must not be run twice."""
     launcher = sys.orig_argv[1 : 1 - len(sys.argv)]
     is_wrapped = launcher.count("-m") > 1 or any(word.endswith(".py") or word == "-c" for word in launcher)
-    if _at_start.isdigit() or sys.flags.ignore_environment or is_wrapped:
-        return
-    commands.become([sys.executable, *sys.orig_argv[1:]], with_known_seed())
+    _restart(is_safe=not is_wrapped)
+
+
+def restart_early() -> None:
+    """For an interpreter that is starting, and has run none of the program.
+
+    A program that embeds Python has, and on Windows the pid would change.
+    """
+    names = [os.path.basename(path).lower() for path in (*sys.orig_argv[:1], sys.executable or "")]
+    is_python = len(names) == 2 and all(name.startswith("python") for name in names)
+    is_starting = [*_callers()][-1] in _IMPORTER  # and not a program that calls `site.addsitedir`
+    _restart(is_safe=os.name == "posix" and is_python and is_starting)
+
+
+def _callers() -> Iterator[object]:
+    """The names of the modules on the stack."""
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        yield frame.f_globals.get("__name__")
+        frame = frame.f_back
 
 
 @contextmanager

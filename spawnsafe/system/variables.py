@@ -11,7 +11,6 @@ MODE = "SPAWNSAFE"
 START_METHOD = "SPAWNSAFE_START_METHOD"
 PACKAGES = "SPAWNSAFE_PACKAGES"
 REPORT = "SPAWNSAFE_REPORT"
-CHOSE_SEED = "SPAWNSAFE_CHOSE_SEED"  # says that PYTHONHASHSEED is ours, and not the user's
 _PREFIX = "SPAWNSAFE_PREFIX"  # tells `on_path/sitecustomize.py` which Python `run` was started with
 
 FLAGS = ("fix", "fast", "no-inherit")
