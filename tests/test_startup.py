@@ -36,7 +36,7 @@ def installed_python(tmp_path_factory):
         *filter(os.path.isabs, sys.path),
         *site.getsitepackages(),
     ]
-    (packages / "paths.pth").write_text("\n".join(map(str, paths)))
+    (packages / "paths.pth").write_text("\n".join(filter(os.path.isdir, map(str, paths))))
     shutil.copy(TOOLS / "spawnsafe.pth", packages)
     return str(folder / "bin" / "python")
 
