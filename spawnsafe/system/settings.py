@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+SCRIPT = ""  # among `packages` it stands for the script, whose module has no name to import
+
 installed = False
 fix = False
 fast = False
@@ -10,7 +12,7 @@ packages: tuple[str, ...] = ()  # installed ones that count as the program's
 report_file: str | None = None
 note_threads = False
 root_pid = 0  # of the process that installed spawnsafe
-cli_flags: tuple[str, ...] = ()  # the switches on the command line
+cli_flags: tuple[str, ...] = ()  # the switches on the command line, or in SPAWNSAFE
 skips_script = False  # in fix mode, once the script is seen to start workers from its unguarded top level
 calls_only = False  # installed for `in_every_worker` alone, so that nothing is compared
 hash_seed = ""  # the workers', in fix mode

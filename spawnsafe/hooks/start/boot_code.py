@@ -9,6 +9,7 @@ from multiprocessing.reduction import ForkingPickler
 
 from spawnsafe.kinds.kind import Call
 from spawnsafe.send.encode import plain_dump
+from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -39,11 +40,22 @@ def _names(path: list[str], function: Callable[..., object], arguments: tuple) -
 
 def as_pickled_call(path: list[str], function: Callable[..., object], *arguments: object) -> Call:
     """For a worker, which runs it when it loads its preparation data."""
+    if settings.fix and settings.inherit and settings.packages == (settings.SCRIPT,):
+        from spawnsafe.report.publish import say_once
+
+        # A frozen app keeps its own modules and those of libraries in one archive, with no way to tell.
+        say_once(
+            "in a frozen app, workers inherit only from the script and from the modules named in"
+            " install(packages=[...])"
+        )
     return Call(exec, _SOURCE, _names(path, function, arguments))
 
 
 def before_command(args: list, function: Callable[..., object], *arguments: object) -> list:
     """A fork server's command line, with the boot code in front of the server's own."""
+    if getattr(sys, "frozen", False):
+        # The app knows a server by how its command starts. That server imports no script, so needs no boot.
+        return args
     at = next(at for at, arg in enumerate(args) if "forkserver import main" in os.fsdecode(arg))
     names = _names([each for each in sys.path if isinstance(each, str)], function, arguments)
     return [*args[:at], f"{COMMAND_START}{names!a}); {args[at]}", *args[at + 1 :]]
