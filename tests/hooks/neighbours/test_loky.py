@@ -1,0 +1,47 @@
+import pytest
+
+pytestmark = pytest.mark.needs("joblib")
+
+
+@pytest.mark.needs("sklearn")
+def test_an_estimator_that_holds_a_lock_goes_there_and_back(run):
+    run("estimator.py", "--fix").printed("[2.5, 0.5]", "[2.5, 0.5]").said("args[0].guard")
+
+
+def test_the_report_names_only_what_cloudpickle_cannot_send(run):
+    outcome = run("""
+        import joblib
+        model = {"scale": lambda number: 2 * number, "guard": threading.Lock()}
+        joblib.Parallel(2)([joblib.delayed(len)(model)])
+    """)
+    outcome.stopped("a joblib task cannot be sent: 1 thing to fix", "args[0]['guard']")
+
+
+def test_a_lock_that_was_meant_to_be_shared_is_refused(run):
+    source = """
+        import joblib
+        joblib.Parallel(2)([joblib.delayed(id)(threading.Lock())])
+    """
+    run(source, "--fix").stopped("args[0]")
+
+
+def test_a_failure_that_the_program_expects_stays_one(run):
+    source = """
+        import joblib, pickle
+        try:
+            joblib.Parallel(2)([joblib.delayed(len)([threading.Lock()])])
+        except pickle.PicklingError:
+            print("sequential")
+    """
+    run(source, "--fix").printed("sequential")
+
+
+def test_a_swallowed_stop_fails_the_run(run):
+    source = """
+        import contextlib, joblib, sqlite3
+        def query(kit):
+            with contextlib.suppress(Exception):
+                kit["database"].execute("select 1")
+        joblib.Parallel(2)([joblib.delayed(query)({"database": sqlite3.connect(":memory:")})])
+    """
+    run(source, "--fix").stopped("args[0]['database']")

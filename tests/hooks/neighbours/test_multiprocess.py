@@ -1,0 +1,39 @@
+import pytest
+
+pytestmark = pytest.mark.needs("multiprocess")
+
+
+def test_workers_get_what_forked_ones_do(run, method):
+    run("inherited.py", "--fix", args=[method]).printed("[10, 20] 499999", "queued piped", "25")
+
+
+TASK = """
+    import multiprocess, zlib
+    if __name__ == "__main__":
+        kit = {"lock": threading.Lock(), "call": lambda: 1, "packer": zlib.compressobj()}
+        with multiprocess.get_context("spawn").Pool(1) as pool:
+            print(pool.map(len, [kit]))
+"""
+
+
+def test_the_report_names_only_what_dill_cannot_send(run):
+    run(TASK).stopped("a pool task cannot be sent: 1 thing to fix", "item['packer']")
+
+
+def test_a_task_is_repaired(run):
+    run(TASK, "--fix").printed("[3]")
+
+
+def test_a_start_is_explained(run):
+    run("""
+        import multiprocess, zlib
+        if __name__ == "__main__":
+            multiprocess.get_context("spawn").Process(target=len, args=([zlib.compressobj()],)).start()
+    """).stopped("a worker cannot start under 'spawn'", "args[0][0]")
+
+
+@pytest.mark.needs("datasets")
+def test_datasets_map(run):
+    run.write('\nPREFIX = "none"\ndef label(row): return {"label": PREFIX + str(row["n"])}', "labels.py")
+    offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(run.folder)}
+    run("mapped_dataset.py", "--fix", env=offline).printed("['train1', 'train2']")
