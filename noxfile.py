@@ -23,6 +23,13 @@ def tests(session):
         session.run("pytest", "-n", "auto", *session.posargs, env={"TEST_FLAGS": flags})
 
 
+@nox.session(python="3.11")
+@nox.parametrize("requirements", [["torch==2.0.1", "numpy<2"], ["torch", "numpy"]], ids=["oldest", "newest"])
+def torch(session, requirements):
+    session.install(".[test]", *requirements)
+    session.run("pytest", "-n", "auto", "-k", "torch or tensor or loader", *session.posargs)
+
+
 @nox.session
 def wheel(session):
     folder = Path(session.create_tmp()).resolve()

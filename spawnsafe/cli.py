@@ -90,7 +90,7 @@ def _set_mode(options: dict[str, str]) -> None:
             default_method.change(method)
         except ValueError as problem:
             _stop(str(problem))
-    settings.note_threads = True
+    settings.from_outside = True
     settings.cli_flags = tuple(flag for flag in variables.FLAGS if flag in (*options, *settings.cli_flags))
     if "report" in options:
         settings.report_file = _start_report(options["report"])

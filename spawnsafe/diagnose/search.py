@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, compress
+from itertools import chain, compress, count
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -111,6 +111,14 @@ class Search:
                 made[id(obj)] = extend(made[id(parent)], obj, step, "[]" if form in (ITEM, STATE) else step)
         return [made[id(culprit)] for culprit in culprits]
 
+    def _edges_to(self, children: set[int], parent: Any) -> Iterable[tuple[int, object, object]]:
+        """At least those that lead to these children. A long list is sifted in C."""
+        if type(parent) not in (list, tuple):
+            return self._graph.edges(parent)
+        return (
+            (ITEM, at, parent[at]) for at in compress(count(), map(children.__contains__, map(id, parent)))
+        )
+
     def _links(self, culprits: list) -> dict[int, tuple[object, int, object]]:
         """The parent and the step of each culprit and of its ancestors. Each batch is read once."""
         wanted: defaultdict[int, dict[int, tuple[list, set[int]]]] = defaultdict(dict)
@@ -126,10 +134,10 @@ class Search:
         for depth in range(max(wanted, default=-1), -1, -1):
             for batch, children in wanted[depth].values():
                 for parent in batch:
-                    if children.isdisjoint(map(id, self._reader(type(parent))([parent]))):
+                    if len(batch) > 1 and children.isdisjoint(map(id, self._reader(type(parent))([parent]))):
                         continue
                     want(parent)
-                    for form, key, child in self._graph.edges(parent):
+                    for form, key, child in self._edges_to(children, parent):
                         if id(child) in children:
                             children.remove(id(child))
                             links[id(child)] = parent, form, key

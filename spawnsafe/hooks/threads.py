@@ -17,10 +17,10 @@ def patch(threading: Any, patches: Patches) -> None:
 
     def excepthook(args: ExceptHookArgs) -> None:
         original(args)
-        if settings.note_threads:
+        if settings.from_outside:
             from spawnsafe.diagnose.thread_crash import add_note
 
             add_note(args)
 
-    if settings.note_threads:
+    if settings.from_outside:
         patches.set(threading, "excepthook", weakly(excepthook))

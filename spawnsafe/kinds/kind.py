@@ -51,6 +51,10 @@ class Sender:
         """Whether the pool's own serializer can send this culprit, which is then none."""
         return False
 
+    def own_reduction(self, decision: Any) -> Reduction | None:
+        """How that serializer sends a culprit that spawnsafe cannot carry."""
+        return None
+
     def is_handled(self) -> bool:
         """Whether the program catches this payload's failure to pickle, as it does under fork."""
         return False

@@ -90,7 +90,7 @@ def send(memory: Any, path: str | None, context: SendContext) -> Call:
         raise Unmovable("the file behind its memory map has been replaced")
     writable = not memoryview(memory).readonly
     opened: object = identity
-    if not context.dry and (writable or _may_hold_open(context)):
+    if not context.dry and _may_hold_open(context):
         file = open(path, "r+b" if writable else "rb", buffering=0)
         handover.hold_until_started(file)
         opened = handover.Descriptor(file.fileno())
@@ -121,7 +121,8 @@ def _may_hold_open(context: SendContext) -> bool:
 def _map(source: int | files.Identity, length: int, offset: int, writable: bool) -> Any:
     import mmap
 
-    fd = source if isinstance(source, int) else os.open(files.verify(source), os.O_RDONLY)
+    flags = os.O_RDWR if writable else os.O_RDONLY
+    fd = source if isinstance(source, int) else os.open(files.verify(source), flags)
     try:
         return mmap.mmap(
             fd, length, access=mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ, offset=offset

@@ -65,9 +65,12 @@ registered: dict[str, Callable[[Any], Any]] = {}
 _kinds_by_class: dict[type, list[Kind]] = {}
 _harmless_by_class: dict[type, bool] = {}
 plain_classes: set[type] = set()  # classes seen to pickle plainly, at whose instances no pickler need look
+# By id, the functions and classes that every worker so far finds by name: their namespace and that name.
+named_code: dict[int, tuple[dict, str, object]] = {}
 
 
 def forget() -> None:
+    named_code.clear()
     _kinds_by_class.clear()
     _harmless_by_class.clear()
     plain_classes.clear()

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import sys
 from weakref import WeakKeyDictionary
 
 from spawnsafe.kinds import maps
-from spawnsafe.kinds.arrays import is_tensor
+from spawnsafe.kinds.arrays import is_array, is_tensor
 from spawnsafe.kinds.kind import FINE, LOAD_MAY_FAIL, Call, Kind, SendContext
 
 TYPE_CHECKING = False
@@ -69,6 +70,8 @@ def _is_private_storage(storage: Any, context: SendContext) -> bool:
 def _carry_storage(storage: Any, context: SendContext) -> Reduction:
     if context.dry:
         return _filled, (b"",)
+    if is_array(twin := _first_at(storage.data_ptr(), storage.nbytes(), storage, context)):
+        return _storage_of, (twin,)
     key = "storage", storage._cdata  # before torch 2.1, each view has a wrapper of its own
     if key not in context.shared:
         large = storage.nbytes() >= _SMALLEST_MAPPED
@@ -76,6 +79,35 @@ def _carry_storage(storage: Any, context: SendContext) -> Reduction:
             _filled, bytes(memory_of(storage))
         )
     return _same, (context.shared[key],)
+
+
+def _first_at(address: int, length: int, obj: object, context: SendContext) -> Any:
+    """The first array or storage in the payload that has just this memory, as `from_numpy` makes pairs."""
+    return context.shared.setdefault((address, length), obj) if length else obj
+
+
+def _storage_behind(array: Any, context: SendContext) -> Any:
+    is_simple = type(array).__name__ == "ndarray" and array.flags.forc and not array.dtype.hasobject
+    if not (context.sender.replaces_fork and is_simple and array.flags.writeable and "torch" in sys.modules):
+        return None
+    twin = _first_at(maps.address_of(array), array.nbytes, array, context)
+    return None if is_array(twin) else twin
+
+
+def _carry_twin(array: Any, context: SendContext) -> Reduction:
+    return _array_of, (_storage_behind(array, context), array.shape, array.dtype, array.strides)
+
+
+def _array_of(storage: Any, shape: tuple, dtype: Any, strides: tuple) -> Any:
+    import numpy
+    import torch
+
+    memory = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
+    return numpy.ndarray(shape, dtype, memory, 0, strides)
+
+
+def _storage_of(array: Any) -> Any:
+    return _mapped(array.reshape(-1, order="A").view("B"), 0, array.nbytes)
 
 
 def _stored(storage: Any, context: SendContext) -> Call | None:
@@ -165,6 +197,15 @@ KINDS = [
         parts=lambda storage: (),
         plain_python=FINE,
         traits="subclass reducer",
+    ),
+    Kind(
+        "private tensor",
+        "numpy.ndarray",
+        when=lambda array, context: _storage_behind(array, context) is not None,
+        carry=_carry_twin,
+        parts=lambda array: (),
+        plain_python=FINE,
+        traits="reducer",
     ),
     DISTRIBUTED,
 ]

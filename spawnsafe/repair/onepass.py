@@ -5,6 +5,7 @@ There is no second attempt: that would duplicate descriptors twice, and drain on
 
 from __future__ import annotations
 
+import sys
 from itertools import islice
 from types import FunctionType, ModuleType
 
@@ -19,8 +20,9 @@ from spawnsafe.kinds.classify import (
     is_private,
     keep_and_send,
 )
+from spawnsafe.kinds.code import name_of
 from spawnsafe.kinds.kind import DIFFERS, FAILS, FINE, LOAD_FAILS, LOAD_MAY_FAIL, SendContext
-from spawnsafe.program.ownership import class_module, class_name, is_compiled
+from spawnsafe.program.ownership import class_module, class_name, is_compiled, module_vars
 from spawnsafe.report.outcomes import CARRIED, REFUSED
 from spawnsafe.system import settings
 
@@ -28,7 +30,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_plain_classes = table.plain_classes
+_plain_classes, _named_code = table.plain_classes, table.named_code
 
 
 class Repair:
@@ -46,7 +48,16 @@ class Repair:
         self.refused = self.halted = self.met_private = False
 
     def reducer_override(self, obj: object) -> Any:
-        return NotImplemented if type(obj) in _plain_classes else self._consider(obj)
+        if type(obj) in _plain_classes:
+            return NotImplemented
+        if (
+            (known := _named_code.get(id(obj)))
+            and known[0].get(known[1]) is obj
+            and not self.context.starting
+        ):
+            self.code.append(obj)
+            return NotImplemented
+        return self._consider(obj)
 
     def _consider(self, obj: Any) -> Any:
         cls, context = type(obj), self.context
@@ -67,9 +78,13 @@ class Repair:
             finally:
                 context.private -= 1
         decision, reduction = examine(obj, context)
-        if decision is None:
+        if decision and decision.outcome != CARRIED and (theirs := context.sender.own_reduction(decision)):
+            reduction = theirs
+        elif decision is None:
             if table.pickles_plainly(cls) and cls not in context.table:
                 _plain_classes.add(cls)
+            elif reduction is NotImplemented and not context.starting:
+                _remember_name(obj)
         elif decision.outcome == REFUSED and not context.inheriting:
             self.refused = True
             return self._halt(decision)
@@ -123,6 +138,8 @@ class Repair:
         """The code that was sent, with what is inside objects that pickle it themselves, as cloudpickle
         wrappers do.
         """
+        if not self.reductions:
+            return self.code
         from spawnsafe.program.reach import code_in
 
         hooked = [obj for obj, _ in islice(self.reductions.values(), 100) if not is_code(obj)]
@@ -135,6 +152,12 @@ class Repair:
             if decision.outcome != CARRIED
             or not (decision.plain_python == FINE or self.context.sender.copes_with(decision))
         ]
+
+
+def _remember_name(code: Any) -> None:
+    module, name = name_of(code)
+    if (namespace := module_vars(sys.modules.get(module))).get(name) is code:
+        _named_code[id(code)] = namespace, name, code
 
 
 def _equivalent(decision: Decision) -> Any:

@@ -6,11 +6,11 @@ import pickle
 from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
 
-from spawnsafe.kinds.kind import Call
+from spawnsafe.kinds.kind import FAILS, Call
 from spawnsafe.program.reach import code_in
 from spawnsafe.send.sender import PayloadSender
 from spawnsafe.system import settings
-from spawnsafe.system.handover import DryRunPopen
+from spawnsafe.system.handover import DryRunPopen, attempt
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spawnsafe.kinds.classify import Decision
+    from spawnsafe.kinds.kind import Reduction
     from spawnsafe.repair.onepass import Repair
     from spawnsafe.send.roots import Describe
 
@@ -43,12 +44,23 @@ class NeighbourSender(PayloadSender):
     def copes_with(self, decision: Decision) -> bool:
         if "code" in decision.kind.traits:
             return True
+        if decision.plain_python != FAILS:
+            return False
         try:
             with DryRunPopen():
                 self._their_pickler(BytesIO()).dump(decision.obj)
         except Exception:
             return False
         return True
+
+    def own_reduction(self, decision: Decision) -> Reduction | None:
+        if decision.plain_python != FAILS or "reopens" in decision.kind.traits:
+            return None  # dill empties a file when it opens it again
+        try:
+            self._their_pickler(theirs := BytesIO()).dump(decision.obj)
+        except Exception:
+            return None
+        return pickle.loads, (theirs.getvalue(),)
 
     def after_failure(self, error: Exception) -> None:
         """For a message on which their pickler has failed: writes it with repairs, or explains and raises."""
@@ -61,21 +73,24 @@ class NeighbourSender(PayloadSender):
 
 
 class StartSender(NeighbourSender):
-    """Puts their pickle of a Process inside ours, which also holds what the worker inherits."""
+    """Sends a Process with what its worker inherits.
 
-    def __init__(self, their_loads: Callable[[bytes], object], popen: Any, *arguments: Any) -> None:
+    Outside fix mode, their pickle of it goes inside ours. In fix mode ours goes first, since their
+    serializer copies what a forked worker would share, and what is also a global must arrive once.
+    """
+
+    def __init__(self, their_loads: Callable[[bytes], object], *arguments: Any) -> None:
         super().__init__(*arguments)
-        self._their_loads, self._descriptors = their_loads, getattr(popen, "_fds", [])
+        self._their_loads = their_loads
 
     def dump_with(self, repair: Repair, obj: object) -> None:
-        if obj is self.payload:
-            known = len(self._descriptors)
+        if obj is self.payload and not settings.fix:
             try:
-                self._their_pickler(theirs := BytesIO()).dump(obj)
+                with attempt():
+                    self._their_pickler(theirs := BytesIO()).dump(obj)
             except Exception:
-                if not (settings.fix or settings.has_decorated):
+                if not settings.has_decorated:
                     raise
-                del self._descriptors[known:]  # spawn rejects a descriptor that is passed twice
             else:
                 repair.code += code_in(obj)
                 obj = Call(self._their_loads, theirs.getvalue())

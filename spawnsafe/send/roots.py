@@ -30,6 +30,7 @@ LOST = "_spawnsafe_lost"  # on the error of a pool task for which plain Python w
 _PICKLES_ERRORS = frozenset({"PicklingError", "PickleError"})
 _LOADER_LOOP = "torch.utils.data._utils.worker._worker_loop"
 _EXECUTOR = "concurrent.futures.process"
+_LOKY_WORKER = "loky.process_executor._process_worker"
 _POOL_WORKERS = (f"{_EXECUTOR}._process_worker", "multiprocessing.pool.worker")
 
 
@@ -113,18 +114,26 @@ def of_process(process: Any, method: str) -> PayloadRoots:
     target, args = attributes.get("_target"), attributes.get("_args", ())
     name = _dotted(target)
     subject, roots = "a worker", [("target", target), *_arguments(args, attributes.get("_kwargs"))]
-    if name == _LOADER_LOOP and "dataset" in (given := _by_parameter(target, args)):
-        subject = "a DataLoader worker"
-        roots = loader_roots(given["dataset"], given.get("collate_fn"), given.get("init_fn"))
+    if name == _LOADER_LOOP:
+        subject, given = "a DataLoader worker", _by_parameter(target, args)
+        roots = loader_roots(_dataset_in(given), given.get("collate_fn"), given.get("init_fn"))
     elif name == "torch.multiprocessing.spawn._wrap" and "fn" in (given := _by_parameter(target, args)):
         subject, roots = "a torch worker", [("target", given["fn"]), *_arguments(given.get("args"))]
-    elif STATUS in attributes or name in _POOL_WORKERS:
+    elif STATUS in attributes or name in _POOL_WORKERS or name.endswith(_LOKY_WORKER):
         subject, roots = "a pool worker", _initializer(args, 2)
     elif name == "multiprocessing.managers.BaseManager._run_server" and len(args) > 6:
         subject, roots = "a manager", [*_initializer(args, 5), ("registry", args[0])]
     found = PayloadRoots(subject, roots)
     found.named, found.method = [*roots, ("process", process)], method
     return found
+
+
+def _dataset_in(given: dict[str, Any]) -> object:
+    """The parameter that is named for it, and is no mere flag. From torch 2.14 it is a list that holds it."""
+    for name, value in given.items():
+        if "dataset" in name and type(value) is not int:
+            return value[0] if name != "dataset" and type(value) is list and len(value) == 1 else value
+    return None
 
 
 def loader_roots(dataset: object, collate: object, initialize: object) -> Roots:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import gc
 import pickle
 import sys
-from contextlib import nullcontext
 from io import BytesIO
 from itertools import chain, compress
 from operator import ne
@@ -95,7 +94,10 @@ class PayloadSender(Sender):
             self.new_context(), fix=settings.fix, watch=self.starting and settings.installed
         )
         try:
-            with spare_descriptor() if self.starting else nullcontext():
+            if self.starting:
+                with spare_descriptor():
+                    self.dump_with(repair, self.payload)
+            else:
                 self.dump_with(repair, self.payload)
             if repair.refused or (
                 repair.noted and any(decision.plain_python == LOAD_FAILS for decision in repair.noted)

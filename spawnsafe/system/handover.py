@@ -86,3 +86,15 @@ def spare_descriptor() -> Iterator[None]:
         with suppress(OSError):
             stack.callback(os.close, os.open(os.devnull, os.O_RDONLY))
         yield
+
+
+@contextmanager
+def attempt() -> Iterator[None]:
+    """If the block fails, takes back the descriptors that it has offered: none may be passed twice."""
+    offered = getattr(spawning_popen(), "_fds", [])
+    known = len(offered)
+    try:
+        yield
+    except Exception:
+        del offered[known:]
+        raise

@@ -8,7 +8,8 @@ from contextlib import suppress
 from spawnsafe.system.anonymous import AnonymousFile
 
 _SLOTS, _LONGEST_STOP = 4096, 1 << 13
-_STOP = _SLOTS * 8  # where its text starts
+COSTS = _SLOTS * 8  # where the totals of `hooks.start.cost` are
+_STOP = COSTS + 64  # where the text of a stop starts
 _shared: AnonymousFile | None = None
 _said_here: set[str] = set()
 _stop_here = ""

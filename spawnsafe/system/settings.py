@@ -10,7 +10,7 @@ fast = False
 inherit = True
 packages: tuple[str, ...] = ()  # installed ones that count as the program's
 report_file: str | None = None
-note_threads = False
+from_outside = False  # switched on by `run` or SPAWNSAFE, and not by the program itself
 root_pid = 0  # of the process that installed spawnsafe
 cli_flags: tuple[str, ...] = ()  # the switches on the command line, or in SPAWNSAFE
 skips_script = False  # in fix mode, once the script is seen to start workers from its unguarded top level
@@ -19,7 +19,7 @@ hash_seed = ""  # the workers', in fix mode
 hash_variable: str | None = None  # PYTHONHASHSEED as the program has it
 
 _INHERITED = (
-    "installed fix fast inherit packages report_file note_threads root_pid cli_flags skips_script"
+    "installed fix fast inherit packages report_file from_outside root_pid cli_flags skips_script"
     " calls_only hash_seed hash_variable"
 ).split()
 

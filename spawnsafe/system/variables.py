@@ -34,7 +34,7 @@ def read() -> dict[str, object] | None:
         "cli_flags": tuple(flag for flag in FLAGS if flag in words),
         "packages": tuple(os.environ.get(PACKAGES, "").split()),
         "report_file": os.path.abspath(report) if report else None,
-        "note_threads": True,
+        "from_outside": True,
     }
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import functools
+from contextlib import nullcontext
 from io import BytesIO
 
 from spawnsafe.system import settings
+from spawnsafe.system.handover import attempt, spawning_popen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,7 +31,8 @@ def patch(reduction: Any, patches: Patches) -> None:
         # On Windows a start is written straight to the pipe, from which nothing can be taken back.
         buffer = file if type(file) is BytesIO and not file.tell() else BytesIO()
         try:
-            original(obj, buffer, reducers, protocol)
+            with attempt() if spawning_popen() else nullcontext():
+                original(obj, buffer, reducers, protocol)
         except Exception as error:
             from spawnsafe.send.neighbour import NeighbourSender
             from spawnsafe.send.roots import of_neighbours_message

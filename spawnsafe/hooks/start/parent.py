@@ -12,7 +12,8 @@ from multiprocessing import active_children, util
 from multiprocessing.process import BaseProcess
 from multiprocessing.reduction import ForkingPickler
 
-from spawnsafe.hooks.start import boot_code, inheritance, worker
+from spawnsafe.hooks.start import boot_code, cost, inheritance, worker
+from spawnsafe.kinds import table
 from spawnsafe.kinds.kind import Call
 from spawnsafe.kinds.processes import must_outlive_start
 from spawnsafe.program import reimport
@@ -80,6 +81,7 @@ class Launch:
         `user_dump` is the program's own serializer, if it has one. That is then trusted with the Process.
         """
         settings.has_spawned = True
+        table.named_code.clear()  # this worker may lack what the others have
         before = handover.spawning_popen()
         handover.set_spawning_popen(self._popen)  # `multiprocess` has told only its own modules
         try:
@@ -160,9 +162,7 @@ class Launch:
 
         reduction = self._package.reduction
         theirs = partial(reduction.ForkingPickler, protocol=protocol)
-        return StartSender(
-            reduction.pickle.loads, self._popen, theirs, buffer, self._process, protocol, describe
-        )
+        return StartSender(reduction.pickle.loads, theirs, buffer, self._process, protocol, describe)
 
     def _write_process(self, pickler: Any, buffer: BytesIO, protocol: int | None, snapshot: Any) -> Any:
         sender = self._sender(pickler, buffer, protocol)
@@ -170,6 +170,7 @@ class Launch:
         sender.replaces_fork = settings.fix and not inheritance.is_asked_by_name(
             self._process, self._popen.method
         )
+        began = time.monotonic()
         try:
             inheritance.write_calls(sender, buffer)
             sender.finish(buffer, sender.dump())
@@ -178,6 +179,7 @@ class Launch:
             self._popen._spawnsafe_kept = [obj for obj in sender.seen if must_outlive_start(obj)]
             if settings.fix and self._popen._spawnsafe_kept and not self._process.daemon:
                 _wait_for_load_at_exit(sender, buffer, self._process)
+            cost.add(0, time.monotonic() - began)
             return after_start
         finally:
             sender.close()

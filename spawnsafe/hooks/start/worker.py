@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import os
 import sys
+import time
 from contextlib import suppress
 from functools import partial
 from multiprocessing import spawn
 
 from spawnsafe.hooks.patching import hide_our_frames
+from spawnsafe.hooks.start import cost
 from spawnsafe.send.streams import Recording
 from spawnsafe.state import imports
 from spawnsafe.system import packages, said, settings
@@ -82,7 +84,7 @@ class Startup:
     """Stands in for `spawn.prepare`, and then for the `pickle` module from which the Process is loaded."""
 
     def __init__(self, configure: Configure, config: WorkerConfig) -> None:
-        self._config, self._configure = config, configure
+        self._config, self._configure, self._began = config, configure, time.monotonic()
         if config.setup:
             config.setup()
         said.adopt(config.said_file)
@@ -133,6 +135,7 @@ class Startup:
     def load(self, pipe: Any) -> Any:
         """Loads the Process and, in explain mode, compares the program's values with its parent's."""
         self._spawn.reduction.pickle = self._pickle
+        imported = time.monotonic()
         source = self._config.payload or Recording(pipe)
         unpickler, self._config.payload = source.unpickler(), None
         try:
@@ -154,6 +157,7 @@ class Startup:
             from spawnsafe.report.internal import report_internal_error
 
             report_internal_error(fault)
+        cost.add(imported - self._began, time.monotonic() - imported)
         _explain_errors_of(process)
         return process
 

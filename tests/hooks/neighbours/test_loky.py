@@ -36,6 +36,15 @@ def test_a_failure_that_the_program_expects_stays_one(run):
     run(source, "--fix").printed("sequential")
 
 
+def test_an_initializers_argument_is_repaired(run):
+    source = """
+        from joblib.externals.loky import get_reusable_executor
+        executor = get_reusable_executor(1, initializer=len, initargs=([threading.Lock()],))
+        print(executor.submit(abs, -1).result(60))
+    """
+    run(source, "--fix").printed("1").said("initargs[0][0]")
+
+
 def test_a_swallowed_stop_fails_the_run(run):
     source = """
         import contextlib, joblib, sqlite3

@@ -37,3 +37,21 @@ def test_datasets_map(run):
     run.write('\nPREFIX = "none"\ndef label(row): return {"label": PREFIX + str(row["n"])}', "labels.py")
     offline = {"HF_HUB_OFFLINE": "1", "HF_HOME": str(run.folder)}
     run("mapped_dataset.py", "--fix", env=offline).printed("['train1', 'train2']")
+
+
+def test_a_start_shares_what_fork_would_and_dill_would_copy(run):
+    source = """
+        import multiprocess
+        def work(queue, log, event):
+            log.write("worker")
+            log.flush()
+            queue.put((queue is QUEUE, event.is_set()))
+        if __name__ == "__main__":
+            multiprocess.set_start_method("spawn")
+            QUEUE, log = multiprocess.Queue(), open("log", "w")
+            log.write("parent ")
+            (worker := multiprocess.Process(target=work, args=(QUEUE, log, threading.Event()))).start()
+            print(QUEUE.get(timeout=60), open("log").read())
+            worker.join()
+    """
+    run(source, "--fix").printed("(True, False) parent worker")

@@ -90,3 +90,19 @@ def test_a_start_goes_on_when_no_descriptor_is_left_for_our_imports(run):
             worker.start()
             worker.join()
     """).printed("started").quietly()
+
+
+@pytest.mark.parametrize(("flags", "times"), [((), 1), (("--fast",), 0)])
+def test_slow_starts_are_pointed_out_once(run, flags, times, monkeypatch):
+    monkeypatch.delenv("TEST_FLAGS", raising=False)
+    source = """
+        from spawnsafe.hooks.start import cost
+        cost._LONG_SECONDS = 0.3
+        if __name__ == "__main__":
+            for _ in range(3):
+                (worker := mp.Process()).start()
+                worker.join()
+        else:
+            time.sleep(0.2)
+    """
+    assert run(source, *flags).printed().err.count("s on imports") == times

@@ -15,6 +15,9 @@ class Images(Dataset):
         self.rows = list(self.pixels)
         self.tokens = [torch.tensor([number]) for number in range(600)]
         self.crops = [torch.ones(2048) for _ in range(600)]
+        self.labels = np.zeros(2, np.float32)
+        self.targets = torch.from_numpy(self.labels)
+        self.flat = self.pixels.numpy()
         self.visits = torch.zeros(1).share_memory_()
 
     def __len__(self):
@@ -24,6 +27,8 @@ class Images(Dataset):
         self.pixels[index] /= 255
         self.crops[index] += 1
         self.visits += 1
+        self.labels[index] = 0.5
+        assert self.targets[index] == 0.5 and self.flat[index, 0] == 1
         return self.rows[index][0] + sum(self.tokens)[0] + sum(crop[-1] for crop in self.crops)
 
 
