@@ -89,6 +89,15 @@ def patch(process: Any, patches: Patches) -> None:
         worker_errors.add_note(error)
         make_wrapper(self, error, traceback)
 
+    @functools.wraps(make_executor := process.ProcessPoolExecutor.__init__)
+    def note_context(
+        self: Any, max_workers: Any = None, mp_context: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
+        make_executor(self, max_workers, mp_context, *args, **kwargs)
+        if mp_context is None and hasattr(self, "_call_queue"):
+            vars(self._call_queue)[roots.BY_DEFAULT] = True
+
+    patches.set(process.ProcessPoolExecutor, "__init__", note_context)
     make_wrapper = process._ExceptionWithTraceback.__init__
     patches.set(process._ExceptionWithTraceback, "__init__", wrap_error)
     pickler.encoders[call_item] = _encode

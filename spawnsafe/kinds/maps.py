@@ -15,11 +15,13 @@ from spawnsafe.system import handover
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
     Record = tuple[int, int, list[str]]  # first address, end, and: permissions, offset, device, inode, path
 
 _KERNELS_LIST = "/proc/self/maps"
+_NO_FILE = "it views a memory map that a worker cannot open"
 _blocks: list[object] = []
 
 
@@ -73,43 +75,77 @@ def is_shared_map(memory: Any, context: SendContext | None) -> bool:
 
 def send(memory: Any, path: str | None, context: SendContext) -> Call:
     """A call that maps the same bytes of the same file. `path` is the file's, if the caller knows it."""
-    record = _record_at(address := address_of(memory), context) if os.path.exists(_KERNELS_LIST) else None
-    if record is not None and record[2][0].endswith("s"):
-        path, offset = record[2][-1], int(record[2][1], 16) + address - record[0]
-    elif record is None and path is not None:
-        offset = int(_shown(memory, "offset"))
-    elif record is None and (block := _shared_block(memory)):
+    length, writable = len(memory), not memoryview(memory).readonly
+    if os.path.exists(_KERNELS_LIST):
+        record = _shared_record(address := address_of(memory), context)
+        return _send_file(
+            _file_of(record), length, int(record[2][1], 16) + address - record[0], writable, context
+        )
+    if block := None if path else _shared_block(memory):
         return Call(_block_memory, block)
-    elif record is None and (fd := _descriptor_behind(memory)) is not None:
-        source = -1 if context.dry else handover.Descriptor(fd)
-        return Call(_map, source, len(memory), int(_shown(memory, "offset")), not memoryview(memory).readonly)
-    else:
-        raise Unmovable("it views a memory map that a worker cannot open")
-    identity = files.identify(path)
-    if (identity[2] != int(record[2][3])) if record else (os.path.getsize(path) != memory.size()):
-        raise Unmovable("the file behind its memory map has been replaced")
-    writable = not memoryview(memory).readonly
-    opened: object = identity
-    if not context.dry and _may_hold_open(context):
-        file = open(path, "r+b" if writable else "rb", buffering=0)
-        handover.hold_until_started(file)
-        opened = handover.Descriptor(file.fileno())
-    return Call(_map, opened, len(memory), offset, writable)
+    try:
+        size = memory.size()
+    except OSError:
+        raise Unmovable(_NO_FILE) from None
+    # A map keeps its file open. So if just one open file has its size, that is the one.
+    is_named = path and os.path.exists(path) and os.path.getsize(path) == size
+    file = path if path and is_named else _open_file(lambda status: status.st_size == size, writable)
+    return _send_file(file, length, int(_shown(memory, "offset")), writable, context)
 
 
-def _descriptor_behind(memory: Any) -> int | None:
-    """A map keeps its file open. So if just one open file has its size, that is the one."""
+def send_region(address: int, context: SendContext) -> tuple[Call, int]:
+    """A call that maps the writable region around this address, and where in it the address is."""
+    if not os.path.exists(_KERNELS_LIST):
+        raise Unmovable(_NO_FILE)
+    start, end, fields = record = _shared_record(address, context)
+    if (key := ("region", start)) not in context.shared:
+        file, offset = _file_of(record), int(fields[1], 16)
+        length = min(end - start, os.stat(file).st_size - offset)
+        context.shared[key] = _send_file(file, length, offset, True, context)
+    return context.shared[key], address - start
+
+
+def _shared_record(address: int, context: SendContext) -> Record:
+    if (record := _record_at(address, context)) is None or not record[2][0].endswith("s"):
+        raise Unmovable(_NO_FILE)
+    return record
+
+
+def _file_of(record: Record) -> str | int:
+    """Its path or, once that leads elsewhere, a descriptor that this process still has for it."""
+    permissions, _, device, inode, *path = record[2]
+    if path and os.path.exists(path[0]) and os.stat(path[0]).st_ino == int(inode):
+        return path[0]
+    identity = os.makedev(*(int(part, 16) for part in device.split(":"))), int(inode)
+    return _open_file(lambda status: (status.st_dev, status.st_ino) == identity, permissions[1] == "w")
+
+
+def _open_file(is_it: Callable[[os.stat_result], bool], writable: bool) -> int:
+    """A descriptor of the one open file that passes the test."""
     import mmap
 
     found = {}
     for fd in map(int, os.listdir("/dev/fd") if os.path.isdir("/dev/fd") else ()):
         with suppress(OSError, ValueError):
-            status = os.fstat(fd)
-            if stat.S_ISREG(status.st_mode) and status.st_size == memory.size():
-                access = mmap.ACCESS_READ if memoryview(memory).readonly else mmap.ACCESS_WRITE
+            if stat.S_ISREG((status := os.fstat(fd)).st_mode) and is_it(status):
+                access = mmap.ACCESS_WRITE if writable else mmap.ACCESS_READ
                 mmap.mmap(fd, 1, access=access).close()  # it must be open in the right mode
                 found[status.st_dev, status.st_ino] = fd
-    return found.popitem()[1] if len(found) == 1 else None
+    if len(found) != 1:
+        raise Unmovable(_NO_FILE)
+    return found.popitem()[1]
+
+
+def _send_file(file: str | int, length: int, offset: int, writable: bool, context: SendContext) -> Call:
+    source: object
+    if isinstance(file, int):
+        source = -1 if context.dry else handover.Descriptor(file)
+    elif not context.dry and _may_hold_open(context):
+        handover.hold_until_started(opened := open(file, "r+b" if writable else "rb", buffering=0))
+        source = handover.Descriptor(opened.fileno())
+    else:
+        source = files.identify(file)
+    return Call(_map, source, length, offset, writable)
 
 
 def _may_hold_open(context: SendContext) -> bool:

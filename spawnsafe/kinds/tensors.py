@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import sys
-from weakref import WeakKeyDictionary
 
 from spawnsafe.kinds import maps
 from spawnsafe.kinds.arrays import is_array, is_tensor
-from spawnsafe.kinds.kind import FINE, LOAD_MAY_FAIL, Call, Kind, SendContext
+from spawnsafe.kinds.kind import FINE, LOAD_MAY_FAIL, Call, Kind, SendContext, Unmovable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,8 +17,7 @@ if TYPE_CHECKING:
 
 _SMALLEST_MAPPED = 1 << 12
 _SENDABLE_DEVICES = ("cpu", "cuda", "meta")
-# The store keeps a copy for as long as the object lives that the bytes were read through.
-_windows: WeakKeyDictionary[Any, tuple[tuple[int, int], Any]] = WeakKeyDictionary()
+_WINDOW = "_spawnsafe_window"
 
 
 def is_shared_tensor(obj: Any) -> bool:
@@ -42,7 +40,7 @@ def _is_private_tensor(tensor: Any, context: SendContext) -> bool:
     return (
         context.sender.replaces_fork
         and _has_torchs_reducer(tensor, context)
-        and tensor.device.type == "cpu"
+        and tensor.device.type in ("cpu", "meta")
         and not is_shared_tensor(tensor)
     )
 
@@ -65,6 +63,26 @@ def _is_private_storage(storage: Any, context: SendContext) -> bool:
         return False
     is_torchs_own = hasattr(storage, "resizable") and storage.resizable()
     return is_torchs_own or not maps.is_written_jointly(storage.data_ptr(), context)
+
+
+def _is_mapped_file(storage: Any, context: SendContext) -> bool:
+    """Whether it views a shared map that is not torch's own. torch would move it off that map."""
+    if (
+        not context.sender.replaces_fork
+        or storage.device.type != "cpu"
+        or _is_private_storage(storage, context)
+    ):
+        return False
+    if storage.is_shared() and not getattr(storage, "filename", None):
+        return False
+    try:
+        return bool(_carry_mapped_file(storage, context))
+    except (Unmovable, OSError):
+        return False
+
+
+def _carry_mapped_file(storage: Any, context: SendContext) -> Reduction:
+    return _mapped, (*maps.send_region(storage.data_ptr(), context), storage.nbytes())
 
 
 def _carry_storage(storage: Any, context: SendContext) -> Reduction:
@@ -115,11 +133,12 @@ def _stored(storage: Any, context: SendContext) -> Call | None:
     from spawnsafe.kinds.store import Segment, store
 
     extent = storage.data_ptr(), storage.nbytes()
-    if _windows.get(storage, (None,))[0] != extent:
-        _windows[storage] = extent, memory_of(storage)
+    # The store keeps a copy for as long as this object lives. A weak reference would crash torch 2.0.
+    if vars(storage).get(_WINDOW, (None,))[0] != extent:
+        vars(storage)[_WINDOW] = extent, memory_of(storage)
     try:
         segment = context.shared.get(Segment) or context.shared.setdefault(Segment, Segment())
-        [copy] = store([memoryview(_windows[storage][1]).cast("B")], context.sender.batch, segment)
+        [copy] = store([memoryview(vars(storage)[_WINDOW][1]).cast("B")], context.sender.batch, segment)
     except OSError:
         return None
     memory = context.shared.setdefault(copy.segment, Call(_map_privately, copy.segment.file))
@@ -194,6 +213,15 @@ KINDS = [
         "torch.storage.UntypedStorage",
         when=_is_private_storage,
         carry=_carry_storage,
+        parts=lambda storage: (),
+        plain_python=FINE,
+        traits="subclass reducer",
+    ),
+    Kind(
+        "shared array view",
+        "torch.storage.UntypedStorage",
+        when=_is_mapped_file,
+        carry=_carry_mapped_file,
         parts=lambda storage: (),
         plain_python=FINE,
         traits="subclass reducer",

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     Describe = Callable[[Any], "PayloadRoots"]
 
 STATUS = "_spawnsafe_status"  # on the Process of a pool's worker
+BY_DEFAULT = "_spawnsafe_by_default"  # on the task queue of a pool that was given no context
 LOST = "_spawnsafe_lost"  # on the error of a pool task for which plain Python would wait for ever
 _PICKLES_ERRORS = frozenset({"PicklingError", "PickleError"})
 _LOADER_LOOP = "torch.utils.data._utils.worker._worker_loop"

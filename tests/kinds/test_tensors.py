@@ -1,3 +1,5 @@
+from importlib.metadata import version
+
 import pytest
 
 pytestmark = [pytest.mark.needs("torch", "numpy"), pytest.mark.posix]
@@ -46,6 +48,8 @@ def test_running_out_of_descriptors_is_explained(run):
 
 
 def test_check_names_a_tensor_on_a_device_that_cannot_share(run):
+    if version("torch").startswith("2.0."):
+        pytest.skip("no device can be registered from Python")
     run.plainly(
         """
         import torch

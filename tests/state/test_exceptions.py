@@ -224,3 +224,19 @@ def test_no_inherit_reaches_grandchildren(program):
 def test_inherit_false_ends_with_its_block(run):
     launch = "with spawnsafe.install(fix=True, inherit=False):\n    print(in_pool())\nprint(in_pool())"
     run(script("WIDTH = 1", "WIDTH = 2", "WIDTH", launch), "--fix").printed("1", "2")
+
+
+def test_a_default_pool_is_not_asked_for_by_name_because_another_was(run):
+    source = """
+        from concurrent.futures import ProcessPoolExecutor
+        SEEN = []
+        def note(word):
+            SEEN.append(word)
+            return SEEN
+        if __name__ == "__main__":
+            SEEN.append("parent")
+            context = mp.get_context("spawn")
+            with context.Pool(1) as named, mp.Pool(1) as pool, ProcessPoolExecutor(1) as executor:
+                print(named.apply(note, "a"), pool.apply(note, "b"), executor.submit(note, "c").result())
+    """
+    run(source, "--fix").printed("['a'] ['parent', 'b'] ['parent', 'c']")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import pickle
+import sys
 import weakref
 from functools import partial
 from io import BytesIO
 
 from spawnsafe.kinds import table
 from spawnsafe.kinds.kind import Call
-from spawnsafe.program.ownership import class_module
+from spawnsafe.program.ownership import class_module, frames
 from spawnsafe.repair.onepass import Repair
 from spawnsafe.report.internal import report_internal_error
 from spawnsafe.send import roots
@@ -31,6 +32,13 @@ def is_asked_by_name(process: Any, method: str) -> bool:
     """Whether the program chose this start method for this worker, and did not just leave it the default."""
     package = packages.of_process(process)
     if isinstance(process, package.Process) or roots.is_loader_worker(process):
+        return False
+    # The default context hands out the very object that `get_context` does, so only the caller can tell.
+    marks = vars(roots.group_of(process) or process)
+    callers = (each for each in frames(sys._getframe()) if each.f_globals is vars(package.context))
+    if any(isinstance(each.f_locals.get("self"), package.context.DefaultContext) for each in callers):
+        marks[roots.BY_DEFAULT] = True
+    if roots.BY_DEFAULT in marks:
         return False
     return method in settings.methods_named or method != package.get_start_method(allow_none=True)
 

@@ -36,12 +36,13 @@ def sorts():
     dense = torch.eye(3)
     named = torch.nn.Parameter(torch.ones(2))
     named.label, named.grad = "bias", torch.full((2,), 3.0)
+    nested = torch.__version__ >= "2.3" and torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])
     return {
         "coo": dense.to_sparse(),
         "csr": dense.to_sparse_csr(),
         "quantized": torch.quantize_per_tensor(dense, 0.5, 1, torch.quint8),
         "meta": torch.empty(2, device="meta"),
-        "nested": torch.nested.nested_tensor([torch.ones(1), torch.ones(2)]),
+        "nested": nested,
         "lazy": torch.nn.LazyLinear(2),
         "conjugate": torch.tensor([1 + 2j]).conj(),
         "empty": torch.empty(0, 3),
@@ -57,8 +58,9 @@ def show(tensors):
     print(tensors["empty"].resize_(2).fill_(1))
 
 
-def mark(tensor):
-    tensor += 1
+def mark(tensors):
+    for tensor in tensors:
+        tensor += 1
 
 
 def in_worker(context, function, argument):
@@ -80,6 +82,6 @@ if __name__ == "__main__":
 
     in_worker(mp, show, tensors := sorts())
     print(tensors["numpy"])
-    over_shared_memory = torch.frombuffer(mp.RawArray("f", 1), dtype=torch.float32)
-    in_worker(mp, mark, over_shared_memory)
-    print(over_shared_memory)
+    raw, on_disk = mp.RawArray("f", 1), np.memmap("on_disk", "f", "w+", shape=3)
+    in_worker(mp, mark, [torch.frombuffer(raw, dtype=torch.float32), torch.from_numpy(on_disk[1:])])
+    print(raw[0], on_disk)
