@@ -1,16 +1,18 @@
 """`Queue.put` only buffers an item. A feeder thread pickles it later, and drops it if that fails.
 
-Here the feeder reports the loss, and sends a message in the item's place whose load raises. The
-consumer's `get` passes over that, as the program may cope. It raises only if it then waits in vain.
+Here the feeder reports the loss, and sends a notice that takes no place in the queue. The consumer's
+`get` passes over that, as the program may cope. It raises only once nobody is left to put another item.
 """
 
 from __future__ import annotations
 
 import functools
+import os
 import pickle
 import sys
 import threading
 import time
+from contextlib import suppress
 from operator import getitem
 
 from spawnsafe.hooks import pickler
@@ -20,14 +22,18 @@ from spawnsafe.system import cpython, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
-_LOST = "_spawnsafe_lost_item"  # on the error, and then on the consumer's queue
-_PATIENCE = 3.0  # seconds
+_NOTICE = b"spawnsafe: lost item"  # follows a pickle, and no pickle ends like this
+_PATIENCE = 1.0  # seconds
+_QUEUE = "multiprocessing.queues:Queue"
+_INTERNALS = ("_maxsize", "_opid", "_poll", "_recv_bytes", "_sem", "_semlock", "_get_value")
+_has_unknown_children = False
 
 
-class QueuedItem(tuple):
-    """An item in the feeder's buffer, with the code and the instruction that put it there."""
+class QueuedItem(list):
+    """An item in the feeder's buffer, with the code and the instruction that put it there, and its queue."""
 
     __slots__ = ()
 
@@ -39,7 +45,7 @@ class QueuedItem(tuple):
         from spawnsafe.report.text import escape
         from spawnsafe.send.roots import PayloadRoots
 
-        _, code, instruction = self
+        code, instruction = self[1:3]
         line = next(
             (line for start, end, line in code.co_lines() if start <= instruction < end and line),
             code.co_firstlineno,
@@ -52,6 +58,38 @@ class QueuedItem(tuple):
         )
 
 
+class _Noticed(Exception):
+    """Leaves the standard `get` before it frees a place, which a notice does not hold."""
+
+
+class _Losses:
+    """What this process knows of a queue's lost items. It stands in for the queue's `_recv_bytes`."""
+
+    def __init__(self, receive: Callable[[], bytes]) -> None:
+        self._receive = receive
+        self.error: Exception | None = None
+        self.has_sent_notice = False
+
+    def __call__(self) -> bytes:
+        data = self._receive()
+        if type(data) is bytes and data.endswith(_NOTICE):
+            raise _Noticed(data)
+        return data
+
+    def note(self, noticed: _Noticed) -> None:
+        try:
+            pickle.loads(noticed.args[0])
+        except Exception as error:
+            error.__context__ = None
+            self.error = error.with_traceback(None)
+
+
+def _losses(queue: Any) -> _Losses:
+    if type(losses := queue._recv_bytes) is not _Losses:
+        losses = queue._recv_bytes = _Losses(losses)
+    return losses
+
+
 def _encode(item: QueuedItem) -> bytes:
     try:
         return encode(item[0], item.roots)
@@ -62,49 +100,84 @@ def _encode(item: QueuedItem) -> bytes:
 
         text = text_of(error.with_traceback(None))
         publish.say_once(f"an item could not be sent, and is lost:\n{text}")
-        # Nobody waits for one log record, and a listener may well be idle for long.
-        is_awaited = not isinstance(item[0], getattr(sys.modules.get("logging"), "LogRecord", ()))
-        return pickle.dumps(Call(_raise_in_place, picklable_error(error), is_awaited))
+        notice = pickle.dumps(Call(_raise, picklable_error(error))) + _NOTICE
+    queue = item.pop()  # the feeder may hold on to the item, and must not keep its queue alive
+    queue._sem.release()
+    if hasattr(queue, "task_done"):
+        with suppress(ValueError):  # the program has already counted it
+            queue.task_done()  # no consumer gets the item, so none will
+    losses = _losses(queue)
+    if losses.has_sent_notice and _has_backlog(queue):
+        # Notices that nobody reads would fill the pipe, and block this process's exit.
+        raise IndexError  # on which the feeder goes on to the next item
+    losses.has_sent_notice = True
+    return notice
 
 
-def _raise_in_place(error: BaseException, is_awaited: bool) -> None:
-    vars(error)[_LOST] = is_awaited
+def _raise(error: BaseException) -> None:
     raise error
 
 
-def _note_loss(queue: Any, error: Exception) -> None:
-    """Raises the error again, unless it stands for a lost item."""
-    if _LOST not in vars(error):
-        raise error
-    if hasattr(queue, "task_done"):
-        queue.task_done()  # the consumer got no item, so it will not
-    if vars(error).pop(_LOST):
-        vars(queue)[_LOST] = error.with_traceback(None)
+def _has_backlog(queue: Any) -> bool:
+    try:
+        return bool(queue._poll())
+    except OSError:  # this process has closed its reading end
+        return True
 
 
-def _get_after_loss(get: Any, queue: Any, block: bool, timeout: float | None, caller: str) -> Any:
-    """A wait with a timeout ends as usual, with the report. One without raises once nothing comes."""
+def _count(queue: Any) -> int | None:
+    """How many items have been put and not yet taken or lost. macOS cannot tell."""
+    try:
+        return int(queue._maxsize - queue._sem._semlock._get_value())
+    except NotImplementedError:
+        return None
+
+
+def _note_fork() -> None:
+    global _has_unknown_children
+    caller = sys._getframe().f_back
+    if caller is None or caller.f_globals.get("__name__") != "multiprocessing.popen_fork":
+        _has_unknown_children = True
+
+
+def _has_no_producer(queue: Any) -> bool:
+    """Whether only the calling thread could put. A queue passes from its maker to descendants alone."""
+    from multiprocessing import active_children
+
+    others = set(threading.enumerate()) - {threading.current_thread()}
+    return not (
+        queue._opid != os.getpid()
+        or _has_unknown_children
+        or any(each.is_alive() and each.name != "QueueFeederThread" for each in others)
+        or active_children()
+        or _count(queue)
+    )
+
+
+def _get_after_loss(get: Any, queue: Any, block: bool, deadline: float | None, caller: str) -> Any:
+    """A wait with a deadline ends as usual, with the report. One without raises if it could never end."""
     from queue import Empty
 
-    deadline = None if timeout is None else time.monotonic() + timeout
+    losses, is_endless = _losses(queue), block and deadline is None
     while True:
-        lost = vars(queue).get(_LOST)
-        if lost and caller.startswith("torch.utils.data"):  # a DataLoader would poll for ever
-            raise vars(queue).pop(_LOST)
-        is_endless = lost and block and deadline is None and not threading.current_thread().daemon
-        left = _PATIENCE if is_endless else deadline and max(0.0, deadline - time.monotonic())
+        if losses.error and caller.startswith("torch.utils.data"):  # a DataLoader would poll for ever
+            error, losses.error = losses.error, None
+            raise error
+        # Asked before the wait, so that a producer's last item is not missed.
+        is_last_try = is_endless and _has_no_producer(queue)
         try:
-            return get(queue, block, left)
+            return get(queue, block, _PATIENCE if deadline is None else max(0.0, deadline - time.monotonic()))
+        except _Noticed as noticed:
+            losses.note(noticed)
         except Empty as empty:
-            if is_endless:
-                raise vars(queue).pop(_LOST) from None
-            raise empty from lost
-        except Exception as error:
-            _note_loss(queue, error)
+            if not is_endless:
+                raise empty from losses.error
+            if is_last_try and losses.error:
+                raise losses.error from None
 
 
 def patch(queues: Any, patches: Patches) -> None:
-    if not cpython.supports(cpython.QUEUE):
+    if not (cpython.supports(cpython.QUEUE) and all(cpython._has(_QUEUE, name) for name in _INTERNALS)):
         return
     feed, handler, own_globals = queues.Queue._feed, queues.Queue._on_queue_feeder_error, vars(queues)
 
@@ -121,27 +194,33 @@ def patch(queues: Any, patches: Patches) -> None:
                 frame: Any = sys._getframe(1)
                 if frame.f_globals is own_globals:  # put_nowait
                     frame = frame.f_back or frame
-                obj = QueuedItem((obj, frame.f_code, frame.f_lasti))
+                obj = QueuedItem((obj, frame.f_code, frame.f_lasti, self))
             return put(self, obj, block, timeout)
 
         return put_with_line
 
-    original_get = queues.Queue.get
+    original_get, original_empty = queues.Queue.get, queues.Queue.empty
 
     @functools.wraps(original_get)
     def get(self: Any, block: bool = True, timeout: float | None = None) -> Any:
-        if _LOST not in self.__dict__:
+        losses = _losses(self)
+        deadline = time.monotonic() + timeout if block and timeout is not None else None
+        if losses.error is None:
             try:
                 return original_get(self, block, timeout)
-            except Exception as error:
-                if _LOST not in vars(error):
-                    raise
-                _note_loss(self, error)
-        return _get_after_loss(
-            original_get, self, block, timeout, sys._getframe(1).f_globals.get("__name__", "")
-        )
+            except _Noticed as noticed:
+                losses.note(noticed)
+        caller = sys._getframe(1).f_globals.get("__name__", "")
+        return _get_after_loss(original_get, self, block, deadline, caller)
 
+    @functools.wraps(original_empty)
+    def empty(self: Any) -> bool:
+        return original_empty(self) or _count(self) == 0  # the pipe may hold nothing but notices
+
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_note_fork)
     pickler.encoders[QueuedItem] = _encode
     patches.set(queues.Queue, "put", wrap(queues.Queue.put))
     patches.set(queues.JoinableQueue, "put", wrap(queues.JoinableQueue.put))
     patches.set(queues.Queue, "get", get)
+    patches.set(queues.Queue, "empty", empty)
