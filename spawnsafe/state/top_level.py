@@ -239,7 +239,14 @@ class TopLevel:
             self._has_left_out |= is_denied
             return _SQL_DENY if is_denied else _SQL_IGNORE
 
+        import weakref
+
+        # SQLite does not tell which authorizer is set, but a connection lets go of one that is replaced.
+        ours = weakref.ref(authorize)
+
         def release() -> None:
+            if ours() is None:
+                return
             try:  # it also makes SQLite prepare each statement afresh
                 connection.set_authorizer(None if sys.version_info >= (3, 11) else lambda *args: 0)
             except connection.ProgrammingError:

@@ -85,3 +85,20 @@ def test_open_is_never_replaced(run, flags):
         look()
     """
     run(script(top, "", "look()", "in_pool()"), *flags).printed("True", "True", "True")
+
+
+@pytest.mark.parametrize("flags", [(), ("--fix",)], ids=["explain", "fix"])
+def test_the_programs_own_authorizer_stays(run, flags):
+    run(
+        """
+        import sqlite3
+        database = sqlite3.connect("data.db")
+        database.execute("CREATE TABLE IF NOT EXISTS secrets AS SELECT 1 AS value")
+        database.set_authorizer(lambda action, *rest: sqlite3.SQLITE_IGNORE * (action == sqlite3.SQLITE_READ))
+        def read():
+            print(database.execute("SELECT value FROM secrets").fetchall())
+        if __name__ == "__main__":
+            mp.Process(target=read).start()
+        """,
+        *flags,
+    ).printed("[(None,)]")
