@@ -56,7 +56,11 @@ class Supervisor:
         if options.get("target") is not pools.worker:  # type: ignore[attr-defined]
             return factory(*args, **options)
         worker = factory(*args, **{**options, "target": work})
-        status = vars(worker)[STATUS] = self._free.pop()
+        try:
+            status = self._free.pop()
+        except IndexError:  # the program has added workers with `_repopulate_pool`
+            status = WorkerStatus(AnonymousFile(STATUS_SIZE), 0)
+        vars(worker)[STATUS] = status
         status.reset()
         return worker
 
