@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 _NOTICE = b"spawnsafe: lost item"  # follows a pickle, and no pickle ends like this
 _PATIENCE = 1.0  # seconds
 _QUEUE = "multiprocessing.queues:Queue"
-_INTERNALS = ("_maxsize", "_opid", "_poll", "_recv_bytes", "_sem", "_semlock", "_get_value")
+_INTERNALS = ("_opid", "_poll", "_recv_bytes", "_sem")
 _has_unknown_children = False
 
 
@@ -127,8 +127,10 @@ def _has_backlog(queue: Any) -> bool:
 
 def _count(queue: Any) -> int | None:
     """How many items have been put and not yet taken or lost. macOS cannot tell."""
+    from multiprocessing.queues import Queue
+
     try:
-        return int(queue._maxsize - queue._sem._semlock._get_value())
+        return Queue.qsize(queue)  # a subclass may keep a count of its own
     except NotImplementedError:
         return None
 
