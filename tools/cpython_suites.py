@@ -44,12 +44,9 @@ def attempt(mode, suite):
         return None
 
 
-def run(mode):
+def run(mode, suite):
     """Plain 3.13.0's executor now and then deadlocks at shutdown, so a hang is shown and tried again."""
-    found = {}
-    for suite in SUITES:
-        found |= next(filter(None, (attempt(mode, suite) for _ in range(3))), {})
-    return found
+    return next(filter(None, (attempt(mode, suite) for _ in range(3))), {})
 
 
 def outcome(case):
@@ -64,10 +61,11 @@ def accounted_for(mode):
     }
 
 
-def main(modes):
+def compare(modes, suite):
+    """Prints the suite's differences, and returns how many of them are new."""
     with ThreadPoolExecutor(len(LAUNCHERS)) as threads:  # the tests mostly sleep
-        plain, *others = threads.map(run, ["plain", *modes])
-    summary, surprises = [], 0
+        plain, *others = threads.map(lambda mode: run(mode, suite), ["plain", *modes])
+    summary, surprises = [suite], 0
     for mode, results in zip(modes, others, strict=True):
         expected = accounted_for(mode)
         differing = sorted(name for name in {*plain, *results} if plain.get(name) != results.get(name))
@@ -80,8 +78,12 @@ def main(modes):
             summary.append(
                 f"  {'known' if known else 'NEW  '} {name}: {plain.get(name)} -> {results.get(name)}"
             )
-    print("\n".join(summary))
-    return int(surprises > 0)
+    print("\n".join(summary), flush=True)
+    return surprises
+
+
+def main(modes):
+    return int(sum(compare(modes, suite) for suite in SUITES) > 0)
 
 
 if __name__ == "__main__":
