@@ -5,26 +5,27 @@ Unloading torch takes longer than all the rest of a short worker's life.
 
 from __future__ import annotations
 
+import atexit
 import ctypes
 import gc
 import io
-import os
 import sys
-from contextlib import suppress
-from types import GeneratorType
+import threading
+import weakref
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
-from spawnsafe.program.ownership import class_module, defining_class
+from spawnsafe.program.ownership import class_module, defining_class, module_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_SPECIAL = frozenset({GeneratorType, io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom})
+_FILES = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.BufferedRWPair})
+_FRAME_OF = {GeneratorType: "gi_frame", CoroutineType: "cr_frame", AsyncGeneratorType: "ag_frame"}
 # Their objects hold only what the kernel takes back, or what an atexit function has seen to.
 _TIDY = (
     "_io.",
     "_socket.",
-    "builtins.",
     "logging.",
     "mmap.",
     "multiprocessing.",
@@ -34,23 +35,69 @@ _TIDY = (
     "spawnsafe.",
     "torch.multiprocessing.",
 )
+_template_needs_teardown = False
 
 
-def _may_have_work_to_finish(cls: type) -> bool:
-    is_tidy = f"{class_module(cls)}.".startswith(_TIDY)
-    return not is_tidy and any(defining_class(cls, name) for name in ("__del__", "close", "flush"))
+def _has_any(cls: type, *methods: str) -> bool:
+    is_tidy = cls in _FRAME_OF or f"{class_module(cls)}.".startswith(_TIDY)
+    return not is_tidy and any(defining_class(cls, name) for name in methods)
 
 
-def leave(code: int) -> None:
-    """Ends the process at once, as the last atexit function. It returns instead if any object might care."""
-    objects: list[Any] = gc.get_objects()  # the worker's own, since the template's are frozen
-    special = [each for each in objects if type(each) in _SPECIAL]
-    suspended = (each.gi_frame for each in special if type(each) is GeneratorType)
-    if any(suspended) or any(map(_may_have_work_to_finish, set(map(type, objects)))):
-        gc.unfreeze()  # or the template's modules would keep the worker's objects alive
-        return
-    for file in (sys.stdout, sys.stderr, *special):
-        with suppress(AttributeError, OSError, ValueError):
-            file.flush()
-    ctypes.CDLL(None).fflush(None)
-    os._exit(code)
+def _classes_of(objects: list[Any]) -> set[type]:
+    """Also those of what the objects hold. The collector does not list many compiled objects."""
+    classes, level = set(map(type, objects)), objects
+    while level := gc.get_referents(*level):
+        classes.update(map(type, level))
+        level = [each for each in level if type(each) in (dict, tuple) and not gc.is_tracked(each)]
+    return classes
+
+
+def _acts_when_freed(obj: Any) -> bool:
+    """Whether this is a suspended generator or coroutine, or a weak reference whose callback may act."""
+    if type(obj) in _FRAME_OF:
+        return getattr(obj, _FRAME_OF[type(obj)]) is not None
+    if type(obj) is not weakref.ref or obj.__callback__ is None:
+        return False
+    package = str(module_of(obj.__callback__)).partition(".")[0]
+    return package != "spawnsafe" and package not in sys.stdlib_module_names
+
+
+def survey_template() -> None:
+    """Notes whether the imports have made an object with a `__del__`, which a worker may give work to do."""
+    global _template_needs_teardown
+    _template_needs_teardown = any(_has_any(cls, "__del__") for cls in set(map(type, gc.get_objects())))
+
+
+def _needs_teardown(objects: list[Any]) -> bool:
+    return (
+        _template_needs_teardown
+        or any(map(_acts_when_freed, objects))
+        or any(_has_any(cls, "__del__", "close", "flush") for cls in _classes_of(objects))
+    )
+
+
+def _flush(files: list[Any]) -> bool:
+    """Returns whether all went well. If not, the teardown meets the error again, and tells of it."""
+    try:
+        for file in files:
+            if file is not None and not getattr(file, "closed", False):
+                file.flush()
+    except Exception:
+        return False
+    return True
+
+
+def end_worker(code: int) -> None:
+    """Stands in for the `os._exit` with which a fork server's child ends, and which runs no exit handler."""
+    is_unwinding = sys.exc_info()[1] is not None  # the script has called sys.exit(), which sets the code
+    current = threading.current_thread()
+    if not is_unwinding and all(thread.daemon or thread is current for thread in threading.enumerate()):
+        atexit._run_exitfuncs()
+        objects = gc.get_objects()  # the worker's own, since the template's are frozen
+        files = [sys.stdout, sys.stderr, sys.__stdout__, *(each for each in objects if type(each) in _FILES)]
+        if not _needs_teardown(objects) and _flush(files):
+            ctypes.PyDLL(None).exit(code)  # C's own, which runs compiled code's exit handlers
+        del objects, files
+    gc.unfreeze()  # or the template's modules would keep the worker's objects alive
+    if not is_unwinding:
+        sys.exit(code)

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 
+from spawnsafe.program.ownership import MAIN_NAMES, frames, is_users_module
+from spawnsafe.system import audit
+
+_TORCH_CODE_FOLDER = "torch.distributed.nn.jit.instantiator"
 _INHERITED = ("Umask", "Uid", "Gid", "Groups", "Cpus_allowed:", "SigIgn", "SigBlk")
-# Compiled code and the interpreter read these where no Python hook can see it.
-_READ_NATIVELY = tuple(
-    "PYTHON LD_ LC_ LANG TZ MALLOC_ GLIBC_ OMP_ GOMP_ KMP_ MKL_ OPENBLAS_ GOTO_ BLIS_ NUMEXPR_ NPY_"
-    " CUDA NVIDIA_ CUBLAS_ CUDNN_ NCCL_ HIP_ ROCR_ PYTORCH_ ATEN_ DNNL_ ONEDNN_ TF_ XLA_ JAX_"
-    " HDF5_ ARROW_ OPENCV_ RAYON_".split()
-)
 
 
 def process_settings() -> tuple:
@@ -21,19 +21,30 @@ def process_settings() -> tuple:
         return fields, limits.read(), os.getpriority(os.PRIO_PROCESS, 0), os.getpgrp()
 
 
-def changed_variable(then: dict[str, str], read_at_import: set[str], packages: set[str]) -> str | None:
-    prefixes = (*_READ_NATIVELY, *(f"{package.upper()}_" for package in packages))
-    changed = (name for name, _ in then.items() ^ dict(os.environ).items())
-    return next((name for name in changed if name in read_at_import or name.startswith(prefixes)), None)
-
-
 def open_files() -> dict[str, str]:
     paths = {fd: f"/proc/self/fd/{fd}" for fd in os.listdir("/proc/self/fd")}
     return {fd: os.readlink(path) for fd, path in paths.items() if os.path.lexists(path)}
 
 
-def reason_unsafe(files_before: dict[str, str]) -> str | None:
-    """Why the template, after its imports, cannot be forked. None if it can."""
+@contextmanager
+def temporary_files() -> Iterator[list[str]]:
+    """A list to which each temporary file or folder is added, as it is made."""
+    paths: list[str] = []
+
+    def note(path: str) -> None:
+        # torch's folder only holds generated modules, which are the same in every process.
+        if not any(f.f_globals.get("__name__") == _TORCH_CODE_FOLDER for f in frames(sys._getframe())):
+            paths.append(path)
+
+    audit.listen(events := dict.fromkeys(("tempfile.mkstemp", "tempfile.mkdtemp"), note))
+    try:
+        yield paths
+    finally:
+        audit.ignore(events)
+
+
+def reason_unsafe(files_before: dict[str, str], modules_before: set[str], temporary: list[str]) -> str | None:
+    """Why the template, after its imports so far, cannot be forked. None if it can."""
     opened = [target for fd, target in open_files().items() if files_before.get(fd) != target]
     torch = sys.modules.get("torch")
     if any(target.startswith(("/dev/nvidia", "/dev/kfd")) for target in opened) or (
@@ -44,14 +55,14 @@ def reason_unsafe(files_before: dict[str, str]) -> str | None:
         return "starts threads, which do not survive a fork"
     if any(not target.startswith("/dev/") and ".so" not in target for target in opened):
         return "leaves a file or socket open, which all workers would share"
-    from spawnsafe.program.ownership import MAIN_NAMES, is_users_module
-
+    if any(map(os.path.lexists, temporary)):
+        return "makes a temporary file or folder, which all workers would share"
     if own := [
         name
-        for name in list(sys.modules)
-        if name not in (*MAIN_NAMES, "sitecustomize", "usercustomize") and is_users_module(name)
+        for name in sys.modules.keys() - modules_before
+        if name not in MAIN_NAMES and is_users_module(name)
     ]:
-        return f"imports '{own[0]}', which each worker must import for itself"
+        return f"imports '{min(own)}', which each worker must import for itself"
     return None
 
 

@@ -8,6 +8,8 @@ from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
 
 from spawnsafe.fast.payload_reader import PayloadReader
+from spawnsafe.kinds.arrays import is_array
+from spawnsafe.program.ownership import frames, own_attributes
 from spawnsafe.send import roots
 from spawnsafe.system.anonymous import AnonymousFile
 
@@ -17,14 +19,20 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SMALLEST_SHARED = 1 << 16
+# The methods that start a batch of workers, and the attributes that hold those started and the number wanted.
+_STARTERS: dict[tuple, tuple[str, str]] = {
+    ("multiprocessing.pool", "_repopulate_pool"): ("_pool", "_processes"),
+    ("torch.utils.data.dataloader", "__init__"): ("_workers", "_num_workers"),
+}
 
 
 def _reduce_array(array: Any) -> Any:
     """Pickles a large array out of band, and any other as plain spawn does.
 
-    Protocol 5 would change more than where the bytes are: it keeps an array read-only or byte-swapped.
+    Protocol 5 would change more than where the bytes are: it keeps an array read-only or byte-swapped,
+    and keeps the order of permuted axes.
     """
-    if array.nbytes < _SMALLEST_SHARED or not array.dtype.isnative:
+    if array.nbytes < _SMALLEST_SHARED or not array.dtype.isnative or not array.flags.forc:
         return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     if not array.flags.writeable and pickle.DEFAULT_PROTOCOL < 5:
         try:
@@ -35,11 +43,30 @@ def _reduce_array(array: Any) -> Any:
     return array.__reduce_ex__(5)
 
 
+def _keeper_of(process: Any) -> object:
+    """What a stored buffer lives as long as. A dataset outlives the workers of each epoch."""
+    if roots.is_loader_worker(process):
+        names = process._target.__code__.co_varnames
+        dataset = dict(zip(names, process._args, strict=False)).get("dataset")
+        if type(dataset).__weakrefoffset__ and not is_array(dataset):
+            return dataset
+    return process
+
+
+def _more_will_start() -> bool:
+    """Whether the pool or DataLoader that is starting this worker has another to start right after it."""
+    for frame in frames(sys._getframe()):
+        if names := _STARTERS.get((frame.f_globals.get("__name__"), frame.f_code.co_name)):
+            started, wanted = map(own_attributes(frame.f_locals.get("self")).get, names)
+            return type(started) is list and type(wanted) is int and len(started) + 1 < wanted
+    return False
+
+
 class PayloadWriter:
     protocol = 5
 
     def __init__(self, process: BaseProcess) -> None:
-        self._batch, self.stream = roots.batch_of(process), BytesIO()
+        self._process, self.stream = process, BytesIO()
         buffers = self._buffers = []  # type: list[memoryview]
 
         def keep_in_stream(buffer: pickle.PickleBuffer) -> bool:
@@ -63,5 +90,7 @@ class PayloadWriter:
             return PayloadReader(file, [])
         from spawnsafe.fast.store import store
 
-        copies = store(self._buffers, self._batch)
+        keeper, batch = _keeper_of(self._process), roots.batch_of(self._process)
+        copies = store(self._buffers, keeper, batch, ends_batch=not _more_will_start())
+        self._buffers.clear()
         return PayloadReader(file, [(copy.segment.file, copy.offset, copy.length) for copy in copies])

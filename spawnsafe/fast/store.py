@@ -2,14 +2,19 @@
 
 A stored copy is never written again, since a running worker would see that through its map.
 A buffer that has changed gets a new copy, and the old one goes when its last worker does.
+
+No reference to a buffer's owner is kept, not even a weak one, as NumPy would then refuse to resize it.
+A copy lives as long as a keeper does: the dataset, or else the Process, that it was last sent with.
 """
 
 from __future__ import annotations
 
 import os
+import sys
 import threading
 import weakref
 from collections import Counter
+from multiprocessing.process import BaseProcess
 
 from spawnsafe.kinds.arrays import bases
 from spawnsafe.system.anonymous import AnonymousFile
@@ -39,12 +44,13 @@ class Segment:
 class Copy:
     def __init__(self, segment: Segment, data: memoryview) -> None:
         self.segment, self.offset, self.length = segment, segment.file.append(data), len(data)
-        self.compared_for: Any = lambda: None  # a weak reference to a batch of workers
-        self.source: object = None  # a weak reference, whose callback drops this copy
         segment.size += len(data)
 
 
-_copies: dict[tuple, Copy] = {}
+_copies: weakref.WeakValueDictionary[tuple, Copy] = weakref.WeakValueDictionary()
+_kept: dict[int, tuple[weakref.ref, list[Copy]]] = {}  # by the id of their keeper
+# While a batch of workers is being started: the owners whose buffers have been compared for it.
+_compared: weakref.WeakKeyDictionary[Any, dict[tuple, weakref.ref]] = weakref.WeakKeyDictionary()
 _storing = threading.Lock()
 
 
@@ -76,42 +82,61 @@ def _equal(stored: memoryview, data: memoryview) -> bool:
     return not any(differences)
 
 
-def _is_current(copy: Copy, data: memoryview, batch: object) -> bool:
-    return (batch is not None and copy.compared_for() is batch) or copy.segment.holds(copy.offset, data)
+def _place_of(data: memoryview) -> int:
+    """Where to look for an earlier copy. Only a comparison says whether that is still good."""
+    if numpy := sys.modules.get("numpy"):
+        return int(numpy.frombuffer(data, "B").__array_interface__["data"][0])
+    return id(data.obj)
 
 
-def _drop(key: tuple, copies: dict[tuple, Copy] = _copies) -> None:
-    """Forgets a copy.
+def _give_up_sparse_segments() -> None:
+    """Forgets segments that are mostly dead, or too many. What lives in them is stored again when sent."""
+    copies, live = dict(_copies), Counter[Segment]()
+    for copy in copies.values():
+        live[copy.segment] += copy.length
+    for key, copy in copies.items():
+        if len(live) >= _MOST_SEGMENTS or 2 * live[copy.segment] < copy.segment.size:
+            del _copies[key]
+    if len(live) >= _MOST_SEGMENTS:
+        _kept.clear()
 
-    A segment that is mostly dead is given up, and what lives in it is stored again when next sent.
-    """
-    if (dead := copies.pop(key, None)) is not None:
-        rest = {other: copy for other, copy in list(copies.items()) if copy.segment is dead.segment}
-        if 2 * sum(copy.length for copy in rest.values()) < dead.segment.size:
-            for other in rest:
-                copies.pop(other, None)
+
+def _has_ended(keeper: Any) -> bool:
+    if not issubclass(type(keeper), BaseProcess):
+        return False
+    return keeper._closed or getattr(keeper._popen, "returncode", None) is not None
 
 
-def store(buffers: list[memoryview], batch: object) -> list[Copy]:
+def _keep(copies: list[Copy], keeper: object) -> None:
+    """Lets `keeper` hold these in place of what it held, and releases what ended processes hold."""
+    for key, (reference, _) in list(_kept.items()):
+        if _has_ended(reference()):
+            _kept.pop(key, None)
+    key, forget = id(keeper), _kept.pop  # the callback may run while the module is torn down
+    _kept[key] = weakref.ref(keeper, lambda _: forget(key, None)), copies
+
+
+def store(buffers: list[memoryview], keeper: object, batch: object, *, ends_batch: bool) -> list[Copy]:
     """A copy of each buffer as it is now. Workers of one batch need only one comparison between them."""
     with _storing:
-        if len({copy.segment for copy in list(_copies.values())}) >= _MOST_SEGMENTS:
-            _copies.clear()
+        _give_up_sparse_segments()
+        compared = {} if batch is None else _compared.setdefault(batch, {})
         segment, copies, uses = None, [], Counter[tuple]()
         for data in buffers:
+            span = _place_of(data), len(data)
+            uses[span] += 1  # two views of one array must not become one memory
+            key = (*span, uses[span])
             owner = next((each for each in reversed(bases(data)[1:]) if type(each).__weakrefoffset__), None)
-            uses[id(owner), len(data)] += 1  # two views of one array must not become one memory
-            key = id(owner), len(data), uses[id(owner), len(data)]
+            is_compared = owner is not None and key in compared and compared[key]() is owner
             copy = _copies.get(key)
-            if copy is None or not _is_current(copy, data, batch):
-                _drop(key)
-                copy = Copy(segment := segment or Segment(), data)
-                if owner is not None:
-                    copy.source = weakref.ref(owner, lambda _, key=key: _drop(key))  # type: ignore[misc]
-                    _copies[key] = copy
-            if batch is not None:
-                copy.compared_for = weakref.ref(batch)
+            if copy is None or not (is_compared or copy.segment.holds(copy.offset, data)):
+                copy = _copies[key] = Copy(segment := segment or Segment(), data)
+            if owner is not None:
+                compared[key] = weakref.ref(owner)
             copies.append(copy)
+        if batch is not None and ends_batch:
+            del _compared[batch]
+        _keep(copies, keeper)
         return copies
 
 
@@ -119,6 +144,8 @@ def _forget_in_child() -> None:
     global _storing
     _storing = threading.Lock()
     _copies.clear()
+    _kept.clear()
+    _compared.clear()
 
 
 at_fork(after_in_child=_forget_in_child)

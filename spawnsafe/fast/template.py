@@ -6,14 +6,15 @@ import io
 import os
 import pickle
 import socket
+import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from functools import partial
 from multiprocessing import connection, context, forkserver, popen_forkserver, reduction, spawn, util
 from types import FunctionType, SimpleNamespace
 
-from spawnsafe.fast import fork_safety, imports
-from spawnsafe.fast.template_server import FDS_PER_MESSAGE, Inherited, become_worker, warm_up
+from spawnsafe.fast import environment, fork_safety
+from spawnsafe.fast.template_server import FDS_PER_MESSAGE, Inherited, WarmUpReport, become_worker, warm_up
 from spawnsafe.hooks.start import boot_code
 
 TYPE_CHECKING = False
@@ -24,8 +25,8 @@ if TYPE_CHECKING:
 
 class Template:
     def __init__(self, modules: list[str]) -> None:
-        self.packages = imports.packages(modules)
-        self._environment = dict(os.environ)
+        self.modules = modules
+        self._environment = environment.current()
         self._settings = fork_safety.process_settings(), spawn.get_executable()
         self.server: Any = forkserver.ForkServer()
         self.server.set_forkserver_preload([])
@@ -35,11 +36,10 @@ class Template:
                 self._launch(modules, writer)
             util.Finalize(None, self.stop, exitpriority=-50)  # after the workers have been joined
             report = answer.read()
-        self._reason_unsafe: str | None = "ends the process"
-        self._read_at_import: set[str] = set()
-        if report:
-            self._reason_unsafe, self._read_at_import = pickle.loads(report)
-        if self._reason_unsafe:
+        self.report: WarmUpReport = pickle.loads(report) if report else WarmUpReport()
+        if not report:
+            self.report.fault = "ends the process, or one of the imports after it does"
+        if self.report.fault:
             self.stop()
 
     def _launch(self, modules: list[str], answer: int) -> None:
@@ -50,7 +50,7 @@ class Template:
         """
 
         def spawn_server(path: bytes, args: list, passfds: list[int]) -> int:
-            command = boot_code.before_command(args, warm_up, modules, answer)
+            command = boot_code.before_command(args, warm_up, modules, sys.argv, answer)
             return util.spawnv_passfds(path, command, [*passfds, answer])
 
         with tempfile.TemporaryDirectory(prefix="spawnsafe-") as folder, ExitStack() as cleanup:
@@ -75,9 +75,7 @@ class Template:
             return False
 
     def reason_unusable(self) -> str | None:
-        if self._reason_unsafe:
-            return f"importing {', '.join(sorted(self.packages))} {self._reason_unsafe}"
-        if name := fork_safety.changed_variable(self._environment, self._read_at_import, self.packages):
+        if name := self.report.reads.first_changed(self._environment):
             return f"{name} has changed since the template's packages read it"
         if (fork_safety.process_settings(), spawn.get_executable()) != self._settings:
             return "this process's user, limits, signals or CPUs have changed since the template started"
@@ -115,7 +113,9 @@ class Popen(popen_forkserver.Popen):
         """What the worker calls first, to get this process's standard streams and environment."""
         numbers = (fd for fd in (0, 1, 2) if os.path.exists(f"/proc/self/fd/{fd}"))
         return partial(
-            become_worker, {fd: self.DupFd(self.duplicate_for_child(fd)) for fd in numbers}, dict(os.environ)
+            become_worker,
+            {fd: self.DupFd(self.duplicate_for_child(fd)) for fd in numbers},
+            environment.current(),
         )
 
     def _launch(self, process: Any) -> None:

@@ -7,7 +7,7 @@ import sys
 import threading
 from multiprocessing import spawn
 
-from spawnsafe.fast import imports
+from spawnsafe.fast.imports import Preload
 from spawnsafe.hooks.start import parent
 from spawnsafe.system.weakly import at_fork
 
@@ -21,6 +21,7 @@ _MOST_TEMPLATES = 3
 _WORTH_A_TEMPLATE = 3  # with no package to import, it takes about this many workers to pay for one
 _light_starts = itertools.count()
 _templates: list[Template] = []
+_faults: dict[str, str] = {}  # the modules that no template may import, and what importing each does
 _choosing = threading.Lock()
 
 
@@ -32,40 +33,73 @@ def _server_is_warm_already() -> bool:
     return imports_script or forkserver._forkserver._preload_modules != ["__main__"]  # type: ignore[attr-defined]
 
 
-def _choose(modules: list[str]) -> Template:
-    from spawnsafe.fast.template import Template
+def _say(text: str) -> None:
+    from spawnsafe.report.publish import say_once
 
-    packages = imports.packages(modules)
-    with _choosing:
-        covering = (template for template in _templates if packages <= template.packages)
-        template = min(covering, key=lambda template: len(template.packages), default=None)
-        if template is None and len(_templates) < _MOST_TEMPLATES:
-            _templates.append(template := Template(modules))
-        return template or max(_templates, key=lambda template: len(template.packages & packages))
+    say_once(text)
+
+
+def _before_first_fault(modules: list[str]) -> list[str]:
+    """The modules after one at fault are left out too, as its import may have an effect on theirs."""
+    for at, name in enumerate(modules):
+        if name in _faults:
+            _say(f"each worker imports {name} for itself, because that import {_faults[name]}")
+            return modules[:at]
+    return modules
+
+
+def _template_for(modules: list[str]) -> Template | None:
+    """One that has imported these modules, or the first of them, and nothing else. It may be started now."""
+    while True:
+        modules = _before_first_fault(modules)
+        if not modules and next(_light_starts) < _WORTH_A_TEMPLATE:
+            return None
+        fitting = (each for each in _templates if each.modules == modules[: len(each.modules)])
+        best = max(fitting, key=lambda each: len(each.modules), default=None)
+        is_enough = best and {name.partition(".")[0] for name in modules} <= best.report.packages
+        if is_enough or len(_templates) >= _MOST_TEMPLATES:
+            return best
+        from spawnsafe.fast.template import Template
+
+        if (report := (template := Template(modules)).report).fault is None:
+            _templates.append(template)
+            return template
+        if report.imported == len(modules):
+            raise OSError(0, "it ends by itself")
+        _faults[modules[report.imported]] = report.fault
+
+
+def _choose(process: Any, method: str) -> Template | None:
+    """The template that starts this worker. Where there is a reason to do without one, it is said."""
+    template, reason = None, None
+    if "gevent.monkey" in sys.modules or "eventlet.patcher" in sys.modules:
+        reason = "the program patches modules before it imports its packages"
+    else:
+        preload = Preload(process)
+        try:
+            with _choosing:
+                template = _template_for(preload.modules)
+            reason = template.reason_unusable() if template else None
+        except OSError as error:
+            reason = f"a template cannot be started: {error.strerror}"
+        if name := preload.heavy_package_missed(template.report.packages if template else set()):
+            _say(
+                f"each worker imports {name} for itself, because {preload.stopped_at} runs first and may"
+                f" affect it; if it does not, import {name} before that"
+            )
+    if reason:
+        _say(f"workers start by plain {method}, because {reason}")
+    return None if reason else template
 
 
 def popen(process: Any, method: str, original: Any) -> Any:
+    """Starts a worker from a template if one fits, and otherwise by the `original` Popen."""
     if getattr(sys, "frozen", False) or (method == "forkserver" and _server_is_warm_already()):
         return original(process)
     spawn._check_not_importing_main()  # type: ignore[attr-defined]
     parent.survey_program()
-    if "gevent.monkey" in sys.modules or "eventlet.patcher" in sys.modules:
-        reason_unusable: str | None = "the program patches modules before it imports its packages"
-    else:
-        modules = imports.wanted_by(process)
-        if not modules and next(_light_starts) < _WORTH_A_TEMPLATE:
-            return original(process)
-        try:
-            template = _choose(modules)
-            reason_unusable = template.reason_unusable()
-        except OSError as error:
-            reason_unusable = f"a template cannot be started: {error.strerror}"
-    if reason_unusable is None:
-        return template.start(process, method)
-    from spawnsafe.report.publish import say_once
-
-    say_once(f"workers start by plain {method}, because {reason_unusable}")
-    return original(process)
+    template = _choose(process, method)
+    return template.start(process, method) if template else original(process)
 
 
 def _let_go_in_child() -> None:

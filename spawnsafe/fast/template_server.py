@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import gc
 import os
 import pickle
-import random
 import socket
 import sys
 import weakref
 from multiprocessing import forkserver
 from types import SimpleNamespace
 
-from spawnsafe.fast import fork_safety
-from spawnsafe.fast.fast_exit import leave
+from spawnsafe.fast import environment, fast_exit, fork_safety, library_threads
+from spawnsafe.fast.randomness import Generators
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,10 +22,19 @@ if TYPE_CHECKING:
 
 FDS_PER_MESSAGE = 250
 
-_set_by_imports: dict[str, str] = {}
-_unseeded: dict[int, Any] = {}  # generators that the imports left to chance
+_writes = environment.Writes()
+_generators = Generators()
 _descriptors: list[int] = []
-_exit_code: int | None = None
+
+
+class WarmUpReport:
+    """What a template tells its parent once it has imported its modules, or has met one that it must not."""
+
+    def __init__(self) -> None:
+        self.imported = 0  # how many of the modules it has imported safely
+        self.fault: str | None = None  # what importing the next one does
+        self.packages: set[str] = set()  # all that it has loaded
+        self.reads = environment.Reads()
 
 
 class Inherited:
@@ -43,64 +52,84 @@ class Inherited:
         return _descriptors[self.index]
 
 
-def _import_all(modules: list[str]) -> set[str]:
-    """Returns the environment variables that the imports read."""
-    read: set[str] = set()
-    environ: Any = type(os.environ)
-    get, seed = environ.__getitem__, random.Random.seed
-
-    def noting_get(self: Any, name: Any) -> Any:
-        if sys._getframe(1).f_code.co_name not in ("copy", "__iter__"):
-            read.add(os.fsdecode(name))
-        return get(self, name)
-
-    def noting_seed(self: Any, a: Any = None, version: int = 2) -> None:
-        _unseeded.pop(id(self), None) if a is not None else _unseeded.setdefault(id(self), self)
-        seed(self, a, version)
-
-    environ.__getitem__, random.Random.seed = noting_get, noting_seed  # type: ignore[method-assign]
-    try:
+def _import_all(modules: list[str], report: WarmUpReport) -> None:
+    """Imports the modules one by one, as far as that leaves the template safe to fork."""
+    files, before = fork_safety.open_files(), set(sys.modules)
+    with (
+        library_threads.without_allocator_thread(),
+        _writes.noting(),
+        report.reads.noting(),
+        _generators.noting(),
+        fork_safety.temporary_files() as temporary,
+    ):
         for name in modules:
-            __import__(name)
-    finally:
-        environ.__getitem__, random.Random.seed = get, seed  # type: ignore[method-assign]
-    return read
+            if name not in sys.modules:
+                library_threads.resume()
+                __import__(name)
+                library_threads.pause()
+                report.fault = fork_safety.reason_unsafe(files, before, temporary)
+                if seeded := _generators.seeded_global():
+                    report.fault = f"seeds the generator of {seeded}"
+                if report.fault:
+                    return
+            report.imported += 1
+    report.packages = {name for name in sys.modules if "." not in name}
 
 
-def _exit(code: int) -> None:
-    """Exits as a spawned worker does.
+def _report_real_parent() -> None:
+    """Makes `os.getppid()` in a worker give the process that started it, for as long as that lives.
 
-    A fork server's child ends in os._exit. A spawned one runs its atexit functions first.
+    The template exits with that process, and a worker then has a new parent, as a watchdog expects.
     """
-    global _exit_code
-    sys.exit(_exit_code := code)
+    template, parent, original = os.getpid(), os.getppid(), os.getppid
+
+    @functools.wraps(original)
+    def getppid() -> int:
+        return parent if (pid := original()) == template else pid
+
+    os.getppid = sys.modules["posix"].getppid = getppid  # type: ignore[attr-defined]
 
 
-def _finish(template: int) -> None:
-    if os.getpid() == template:
-        os._exit(0)  # it has nothing worth the time of tearing it down
-    if _exit_code is not None:
-        leave(_exit_code)
+def _patch_exits() -> None:
+    """Lets the template end without a teardown, and its workers as spawned ones do."""
+    template, serve = os.getpid(), forkserver.main
+
+    def main(*args: Any, **kwargs: Any) -> None:
+        try:
+            serve(*args, **kwargs)
+        except SystemExit:
+            if os.getpid() != template:
+                raise
+        _end_template()
+
+    forkserver.main = main
+    forkserver.os = SimpleNamespace(**{**vars(os), "_exit": fast_exit.end_worker})  # type: ignore[attr-defined]
+    forkserver.atexit = SimpleNamespace(_clear=int, _run_exitfuncs=int, register=id)  # type: ignore[attr-defined]
 
 
-def warm_up(configure: object, modules: list[str], answer: int) -> None:
-    """Imports the modules, and writes to `answer` whether that leaves the template safe to fork."""
-    pid, files, environment = os.getpid(), fork_safety.open_files(), dict(os.environ)
-    atexit.register(_finish, pid)  # registered first, so it runs last
+def _end_template() -> None:
+    atexit._run_exitfuncs()
+    os._exit(0)  # it has nothing worth the time of tearing it down
+
+
+def warm_up(configure: object, modules: list[str], argv: list[str], answer: int) -> None:
+    """Imports the modules, and writes a report to `answer`. It ends the process unless that is all good."""
+    sys.argv, report = argv, WarmUpReport()
+    _report_real_parent()
     gc.disable()
     try:
-        read = _import_all(modules)
-        report = fork_safety.reason_unsafe(files), read
-    except Exception as error:
-        report = f"raises {type(error).__name__} on its own", set()
+        _import_all(modules, report)
+    except (Exception, SystemExit) as error:
+        report.fault = f"raises {type(error).__name__} on its own"
     except KeyboardInterrupt:
         os._exit(1)
-    _set_by_imports.update(dict(os.environ).items() - environment.items())
     try:
         with open(answer, "wb") as file:
             pickle.dump(report, file)
     except BrokenPipeError:
         os._exit(1)
+    if report.fault:
+        _end_template()
     # What every worker imports, whatever it does.
     import multiprocessing.pool
     import multiprocessing.queues
@@ -108,20 +137,18 @@ def warm_up(configure: object, modules: list[str], answer: int) -> None:
     import pkgutil  # noqa: F401
 
     import spawnsafe.fast.payload_reader
-    import spawnsafe.hooks.start.worker
-    import spawnsafe.state.environment  # noqa: F401
+    import spawnsafe.hooks.start.worker  # noqa: F401
 
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
+    fast_exit.survey_template()
     gc.freeze()  # or each worker's collector would touch, and so copy, every page
     gc.enable()
-    forkserver.os = SimpleNamespace(**{**vars(os), "_exit": _exit})  # type: ignore[attr-defined]
-    forkserver.atexit = SimpleNamespace(_clear=int, _run_exitfuncs=int, register=id)  # type: ignore[attr-defined]
+    _patch_exits()
 
 
-def become_worker(streams: dict[int, Inherited], environment: dict[str, str]) -> None:
-    from spawnsafe.state.environment import adopt
-
+def become_worker(streams: dict[int, Inherited], variables: dict[str, str]) -> None:
+    """Gives a fresh fork of the template what a spawned process would have inherited, or drawn itself."""
     server: Any = forkserver._forkserver
     os.close(server._forkserver_alive_fd)  # only the parent keeps the template alive
     server._forkserver_alive_fd = server._forkserver_address = None
@@ -130,12 +157,8 @@ def become_worker(streams: dict[int, Inherited], environment: dict[str, str]) ->
         os.close(fd)
     if sys.stdout and hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(line_buffering=sys.stdout.isatty())
-    adopt(environment | _set_by_imports)
+    _writes.repeat_over(variables)
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.atexit = False  # what the imports made is shared, and is the template's to clean up
-    for generator in _unseeded.values():
-        generator.seed()
-    if "numpy.random" in sys.modules:
-        sys.modules["numpy.random"].seed()
-    if "torch" in sys.modules:
-        sys.modules["torch"].default_generator.seed()
+    _generators.seed_afresh()
+    library_threads.resume()

@@ -35,7 +35,7 @@ def test_arrays_arrive_as_they_do_without_it(run):
 
 @pytest.mark.linux
 @pytest.mark.needs("numpy")
-def test_a_buffer_is_stored_once_and_released_with_its_array(run):
+def test_a_buffer_is_stored_once_and_released_with_its_worker(run):
     run("stored_buffers.py", "--fast").printed("[(0, 0)]", "[]")
 
 

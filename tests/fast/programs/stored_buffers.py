@@ -1,4 +1,4 @@
-"""Prints the links and permissions of the large open files, before and after an array is freed."""
+"""Prints the links and permissions of the large open files, before and after a worker is dropped."""
 
 import multiprocessing as mp
 import os
@@ -23,5 +23,5 @@ if __name__ == "__main__":
         (worker := mp.Process(target=len, args=(array,))).start()
         worker.join()
     print(stored())
-    del array
+    del array, worker
     print(stored())
