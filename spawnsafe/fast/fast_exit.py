@@ -9,9 +9,12 @@ import atexit
 import ctypes
 import gc
 import io
+import os
+import re
 import sys
 import threading
 import weakref
+from contextlib import suppress
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
 from spawnsafe.program.ownership import class_module, defining_class, module_of
@@ -29,11 +32,17 @@ _TIDY = (
     "logging.",
     "mmap.",
     "multiprocessing.",
+    "regex.",
     "select.",
     "selectors.",
     "socket.",
     "spawnsafe.",
     "torch.multiprocessing.",
+)
+# The shared libraries whose exit handlers only free memory: the system's, Python's and these packages'.
+_PLAIN_LIBRARY = re.compile(
+    r".*/(site|dist)-packages/(numpy|torch|torchvision|nvidia|PIL|pillow|pandas|scipy)(\.libs)?/"
+    rf"|(?!.*/(site|dist)-packages/)(/lib|/usr/lib|{re.escape(os.path.realpath(sys.base_prefix))}/lib)"
 )
 _template_needs_teardown = False
 
@@ -87,6 +96,17 @@ def _flush(files: list[Any]) -> bool:
     return True
 
 
+def _exit_process(code: int) -> None:
+    """Skips compiled code's exit handlers only if all of it is known. Those of torch take a while."""
+    with open("/proc/self/maps", errors="surrogateescape") as maps:
+        mapped = {line.split(maxsplit=5)[-1] for line in maps if ".so" in line or "/dev/nvidia" in line}
+    libc = ctypes.PyDLL(None)
+    if "LD_PRELOAD" in os.environ or not all(map(_PLAIN_LIBRARY.match, mapped)):
+        libc.exit(code)
+    libc.fflush(None)
+    os._exit(code)
+
+
 def end_worker(code: int) -> None:
     """Stands in for the `os._exit` with which a fork server's child ends, and which runs no exit handler."""
     is_unwinding = sys.exc_info()[1] is not None  # the script has called sys.exit(), which sets the code
@@ -96,7 +116,8 @@ def end_worker(code: int) -> None:
         objects = gc.get_objects()  # the worker's own, since the template's are frozen
         files = [sys.stdout, sys.stderr, sys.__stdout__, *(each for each in objects if type(each) in _FILES)]
         if not _needs_teardown(objects) and _flush(files):
-            ctypes.PyDLL(None).exit(code)  # C's own, which runs compiled code's exit handlers
+            with suppress(OSError):  # no descriptor is left to read the maps
+                _exit_process(code)
         del objects, files
     gc.unfreeze()  # or the template's modules would keep the worker's objects alive
     if not is_unwinding:

@@ -19,6 +19,7 @@ from spawnsafe.program import reimport
 from spawnsafe.program.modules import is_program_module
 from spawnsafe.program.ownership import (
     MAIN_NAMES,
+    class_attribute,
     is_installed_module,
     is_users_module,
     module_of,
@@ -64,6 +65,13 @@ def _imported_by(node: ast.Import | ast.ImportFrom, importer: str) -> tuple[list
     return [*_with_parents(module), *bound.values()], bound
 
 
+def _is_lazy_attribute(name: str) -> bool:
+    """Whether an installed package imports this only when asked for it, as transformers does."""
+    module = name.rpartition(".")[0]
+    is_lazy = class_attribute(type(sys.modules.get(module)), "__getattr__") is not None
+    return is_lazy and name not in sys.modules and is_installed_module(module) and not _is_own(module)
+
+
 def _fails(node: ast.stmt, importer: str) -> bool:
     """Whether this is an import that has failed in the parent."""
     if not isinstance(node, (ast.Import, ast.ImportFrom)):
@@ -82,7 +90,7 @@ class Preload:
     """What a template may import for one worker."""
 
     def __init__(self, process: object) -> None:
-        self.modules: list[str] = []
+        self.modules: list[str] = []  # and the lazy attributes of modules
         self.stopped_at: str | None = None  # the first statement that might have an effect
         self.too_late: list[str] = []  # installed packages that are imported after it
         self._seen: set[str] = set()
@@ -93,9 +101,9 @@ class Preload:
         if reimport.script_path() is None:  # its functions go by value, with the modules that they use
             code += Reach(every_method=True).add(code).globals.values()
         names = [name for name in dict.fromkeys(map(module_of, code)) if type(name) is str]
-        # The order in which a pickle imports them is not known, so the program's own count as first.
+        # The order of a pickle's imports is not known, so the program's own count as first.
         for name in sorted(names, key=lambda name: not _is_own(name)):
-            # Of an installed package only the top, so that workers with much the same payload share a template.
+            # Only the top of a package, so that workers with much the same payload share a template.
             for each in _with_parents(name) if _is_own(name) else [_package_of(name)]:
                 self._import(each)
 
@@ -141,6 +149,8 @@ class Preload:
                 is_harmless = is_certain or not any(map(self._is_new, modules))
                 for name in modules if is_certain else ():
                     self._import(name)
+                if is_certain and not self.stopped_at and isinstance(node, ast.ImportFrom):
+                    self.modules += filter(_is_lazy_attribute, bound.values())
             elif isinstance(node, ast.If):
                 is_harmless = scope.is_pure(node.test)
                 is_never = dotted(node.test, scope.names) == "typing.TYPE_CHECKING"

@@ -52,6 +52,12 @@ class Inherited:
         return _descriptors[self.index]
 
 
+def _import(name: str) -> None:
+    """As an import statement does, so that the last part may be an attribute."""
+    module, _, last = name.rpartition(".")
+    __import__(module or last, fromlist=[last] if module else [])
+
+
 def _import_all(modules: list[str], report: WarmUpReport) -> None:
     """Imports the modules one by one, as far as that leaves the template safe to fork."""
     files, before = fork_safety.open_files(), set(sys.modules)
@@ -65,7 +71,7 @@ def _import_all(modules: list[str], report: WarmUpReport) -> None:
         for name in modules:
             if name not in sys.modules:
                 library_threads.resume()
-                __import__(name)
+                _import(name)
                 library_threads.pause()
                 report.fault = fork_safety.reason_unsafe(files, before, temporary)
                 if seeded := _generators.seeded_global():

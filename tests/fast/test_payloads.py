@@ -57,3 +57,52 @@ def test_nothing_is_left_after_sigkill(run):
     parent.send_signal(signal.SIGKILL)
     parent.communicate(timeout=20)
     assert not list(temporary.iterdir())
+
+
+@pytest.mark.needs("numpy")
+def test_the_parent_can_resize_what_it_sent(run):
+    run(
+        """
+        import numpy
+        if __name__ == "__main__":
+            array = numpy.ones(100_000)
+            (worker := mp.Process(target=len, args=(array,))).start()
+            array.resize(200_000)
+            held = [array]
+            with mp.Pool(2, len, (held,)):
+                held.clear()
+                array.resize(300_000)
+            print(len(array))
+        """,
+        "--fast",
+    ).printed("300000")
+
+
+@pytest.mark.needs("numpy")
+def test_each_worker_of_a_pool_gets_the_array_that_was_made_for_it(run):
+    run(
+        """
+        import itertools, numpy
+        class Fresh:
+            numbers = itertools.count()
+            def __reduce__(self):
+                return numpy.asarray, (numpy.full(10_000, next(self.numbers)),)
+        def tell(array, results):
+            results.put(int(array[0]))
+        if __name__ == "__main__":
+            with mp.Pool(3, tell, (Fresh(), results := mp.SimpleQueue())):
+                print(len({results.get() for _ in range(3)}))
+        """,
+        "--fast",
+    ).printed("3")
+
+
+@pytest.mark.needs("torch")
+def test_ranks_pass_their_data_on_to_loader_workers(run):
+    run("ranks_with_loaders.py", "--fix", "--fast").printed(*["[0, 1, 2, 3] True"] * 2)
+
+
+@pytest.mark.needs("torch")
+@pytest.mark.parametrize("flags", [(), ("--fix",)])
+def test_tensors_of_every_sort_pass(run, flags):
+    run("tensor_sorts.py", "--fast", *flags).printed("differing: []")

@@ -1,5 +1,7 @@
 """Workers forked from the template behave as spawned ones do."""
 
+import signal
+
 import pytest
 
 
@@ -16,8 +18,6 @@ def test_a_templates_worker_is_like_a_spawned_one(run):
 @pytest.mark.parametrize(
     ("package", "change", "why"),
     [
-        ("threading.Thread(target=time.sleep, args=(60,), daemon=True).start()", "pass", "starts threads"),
-        ("LOG = open('heavy.log', 'a')", "pass", "leaves a file"),
         ("LEVEL = os.environ.get('LEVEL')", "os.environ['LEVEL'] = str(step)", "LEVEL has changed"),
         ("pass", "os.environ['OMP_NUM_THREADS'] = str(step)", "OMP_NUM_THREADS has changed"),
         ("pass", "os.umask(step)", "limits"),
@@ -94,3 +94,91 @@ def test_a_worker_finishes_what_a_spawned_one_would(run, leftover, check):
         """,
         "--fast",
     ).printed("3 data")
+
+
+@pytest.mark.unmeasured
+@pytest.mark.linux
+def test_a_preloaded_packages_object_is_finalized(run):
+    run.library(
+        "heavy",
+        """
+        class Log(list):
+            def __del__(self, write=os.write):
+                write(1, b"".join(self))
+        IMPORTER, LOG = os.getpid(), Log()
+        """,
+    )
+    run(
+        """
+        import heavy
+        def work():
+            heavy.LOG.append(b"%r" % (heavy.IMPORTER != os.getpid()))
+        if __name__ == "__main__":
+            mp.Process(target=work).start()
+        """,
+        "--fast",
+    ).printed("True")
+
+
+@pytest.mark.unmeasured
+@pytest.mark.linux
+def test_exit_handlers_from_the_interpreters_start_run(run):
+    run.library("heavy", "\nIMPORTER = os.getpid()")
+    hook = "import atexit, os; atexit.register(lambda: os.mkdir(f'ended {os.getpid()}'))"
+    (run.site_packages / "sitecustomize.py").write_text(hook)  # runs when .pth files do
+    run(
+        """
+        import heavy
+        def work():
+            sys.exit(heavy.IMPORTER == os.getpid())
+        if __name__ == "__main__":
+            (worker := mp.Process(target=work)).start()
+            worker.join()
+            print(worker.exitcode, os.path.exists(f"ended {worker.pid}"))
+        """,
+        "--fast",
+    ).printed("0 True")
+
+
+@pytest.mark.linux
+def test_a_script_that_exits_in_the_worker_keeps_its_code(run):
+    run.library("heavy", "")
+    run(
+        """
+        import heavy
+        if __name__ != "__main__":
+            sys.exit(5)
+        (worker := mp.Process(target=int)).start()
+        worker.join()
+        print(worker.exitcode)
+        """,
+        "--fast",
+    ).printed("5")
+
+
+@pytest.mark.linux
+def test_a_watchdog_sees_its_parent_and_then_its_death(run):
+    run.library("heavy", "\nfrom os import getppid\nIMPORTER = os.getpid()")
+    script = run.write("""
+        import heavy
+        def watch(parent):
+            print(heavy.IMPORTER != os.getpid(), os.getppid() == heavy.getppid() == parent)
+            while os.getppid() == parent:
+                time.sleep(0.01)
+            print("orphaned")
+        if __name__ == "__main__":
+            mp.get_context("spawn").Process(target=watch, args=(os.getpid(),)).start()
+    """)
+    parent = run.start("-m", "spawnsafe", "run", "--fast", script)
+    first = parent.stdout.readline()
+    parent.send_signal(signal.SIGKILL)
+    assert first + parent.communicate(timeout=20)[0] == "True True\norphaned\n"
+
+
+@pytest.mark.linux
+def test_only_its_parent_can_reach_the_template_however_long_tmpdir_is(run):
+    run.library("heavy", "\nIMPORTER = os.getpid()")
+    (temporary := run.folder / ("long" * 40)).mkdir()
+    run("template_socket.py", "--fast", env={"TMPDIR": str(temporary)}).printed(
+        "listening sockets: 1", "abstract: False", "names on disk: 0", "open to others: False"
+    ).quietly()

@@ -1,4 +1,4 @@
-"""A worker prints the flags, type and shape of arrays of every layout."""
+"""A worker prints the flags, type and strides of arrays of every layout."""
 
 import multiprocessing as mp
 
@@ -7,7 +7,7 @@ import numpy
 
 def work(arrays):
     for a in arrays:
-        print(a.flags.writeable, a.flags.f_contiguous, a.flags.aligned, a.dtype, a.shape, a.ravel()[-1])
+        print(a.flags.writeable, a.flags.f_contiguous, a.flags.aligned, a.dtype, a.strides, a.ravel()[-1])
 
 
 if __name__ == "__main__":
@@ -18,6 +18,9 @@ if __name__ == "__main__":
         frozen,
         grid.T,
         grid[::2],
+        grid.reshape(30, 100, 30).transpose(1, 0, 2),
+        numpy.broadcast_to(grid[0], (300, 300)),
+        grid.astype("M8[s]"),
         grid.astype(">i4"),
         numpy.frombuffer(bytes(99_999), "B"),
     ]
