@@ -11,7 +11,7 @@ import socket
 import sys
 import weakref
 from multiprocessing import forkserver
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 
 from spawnsafe.fast import environment, fast_exit, fork_safety, library_threads
 from spawnsafe.fast.randomness import Generators
@@ -89,11 +89,12 @@ def _report_real_parent() -> None:
     """
     template, parent, original = os.getpid(), os.getppid(), os.getppid
 
-    @functools.wraps(original)
     def getppid() -> int:
         return parent if (pid := original()) == template else pid
 
-    os.getppid = sys.modules["posix"].getppid = getppid  # type: ignore[attr-defined]
+    # Without our globals, which `os` would keep alive past the orderly part of a teardown.
+    bare = functools.wraps(original)(FunctionType(getppid.__code__, {}, closure=getppid.__closure__))
+    os.getppid = sys.modules["posix"].getppid = bare  # type: ignore[attr-defined]
 
 
 def _patch_exits() -> None:

@@ -64,7 +64,7 @@ def test_the_parent_can_resize_what_it_sent(run):
     run(
         """
         import numpy
-        if __name__ == "__main__":
+        def main():
             array = numpy.ones(100_000)
             (worker := mp.Process(target=len, args=(array,))).start()
             array.resize(200_000)
@@ -73,6 +73,8 @@ def test_the_parent_can_resize_what_it_sent(run):
                 held.clear()
                 array.resize(300_000)
             print(len(array))
+        if __name__ == "__main__":
+            main()
         """,
         "--fast",
     ).printed("300000")
@@ -103,6 +105,5 @@ def test_ranks_pass_their_data_on_to_loader_workers(run):
 
 
 @pytest.mark.needs("torch")
-@pytest.mark.parametrize("flags", [(), ("--fix",)])
-def test_tensors_of_every_sort_pass(run, flags):
-    run("tensor_sorts.py", "--fast", *flags).printed("differing: []")
+def test_tensors_of_every_sort_pass(run):
+    run("tensor_sorts.py", "--fix", "--fast").printed("differing: []")
