@@ -6,10 +6,11 @@ from _thread import RLock
 from functools import partial
 
 from spawnsafe.fast import patches as fast
-from spawnsafe.hooks import pickler, threads
+from spawnsafe.hooks import cuda, pickler, threads
 from spawnsafe.hooks.patching import Patches
 from spawnsafe.hooks.start import patches as start
 from spawnsafe.system import cpython, forks, settings
+from spawnsafe.system.weakly import at_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ _pickling: Patches | None = None  # all that @picklable needs
 _channels: Patches | None = None
 
 forks.watch()
+at_fork(after_in_child=cuda.watch_forked_child)
 
 
 def _patch_queue(module: ModuleType, patches: Patches) -> None:
@@ -38,6 +40,18 @@ def _patch_executor(module: ModuleType, patches: Patches) -> None:
     from spawnsafe.hooks import executor
 
     executor.patch(module, patches)
+
+
+def _patch_loky(module: ModuleType, patches: Patches) -> None:
+    from spawnsafe.hooks.neighbours import loky
+
+    loky.patch(module, patches)
+
+
+def _patch_multiprocess(module: ModuleType, patches: Patches) -> None:
+    from spawnsafe.hooks.neighbours import multiprocess
+
+    multiprocess.patch(module, patches)
 
 
 def configure(values: dict[str, object]) -> None:
@@ -61,6 +75,9 @@ def configure(values: dict[str, object]) -> None:
             _channels.on_import("multiprocessing.queues", _patch_queue)
             _channels.on_import("multiprocessing.pool", _patch_pool)
             _channels.on_import("concurrent.futures.process", _patch_executor)
+            _channels.on_import("loky.backend.reduction", _patch_loky)
+            _channels.on_import("joblib.externals.loky.backend.reduction", _patch_loky)
+            _channels.on_import("multiprocess", _patch_multiprocess)
             _channels.on_import("threading", threads.patch)
         if _channels is not None and not settings.installed:
             _channels.undo()

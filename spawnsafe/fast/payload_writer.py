@@ -8,9 +8,6 @@ from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
 
 from spawnsafe.fast.payload_reader import PayloadReader
-from spawnsafe.kinds.arrays import is_array
-from spawnsafe.program.ownership import frames, own_attributes
-from spawnsafe.send import roots
 from spawnsafe.system.anonymous import AnonymousFile
 
 TYPE_CHECKING = False
@@ -19,11 +16,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SMALLEST_SHARED = 1 << 16
-# The methods that start a batch of workers, and the attributes that hold those started and the number wanted.
-_STARTERS: dict[tuple, tuple[str, str]] = {
-    ("multiprocessing.pool", "_repopulate_pool"): ("_pool", "_processes"),
-    ("torch.utils.data.dataloader", "__init__"): ("_workers", "_num_workers"),
-}
 
 
 def _reduce_array(array: Any) -> Any:
@@ -41,25 +33,6 @@ def _reduce_array(array: Any) -> Any:
             return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
         array = alias
     return array.__reduce_ex__(5)
-
-
-def _keeper_of(process: Any) -> object:
-    """What a stored buffer lives as long as. A dataset outlives the workers of each epoch."""
-    if roots.is_loader_worker(process):
-        names = process._target.__code__.co_varnames
-        dataset = dict(zip(names, process._args, strict=False)).get("dataset")
-        if type(dataset).__weakrefoffset__ and not is_array(dataset):
-            return dataset
-    return process
-
-
-def _more_will_start() -> bool:
-    """Whether the pool or DataLoader that is starting this worker has another to start right after it."""
-    for frame in frames(sys._getframe()):
-        if names := _STARTERS.get((frame.f_globals.get("__name__"), frame.f_code.co_name)):
-            started, wanted = map(own_attributes(frame.f_locals.get("self")).get, names)
-            return type(started) is list and type(wanted) is int and len(started) + 1 < wanted
-    return False
 
 
 class PayloadWriter:
@@ -88,9 +61,8 @@ class PayloadWriter:
         file.append(self.stream.getbuffer())
         if not self._buffers:
             return PayloadReader(file, [])
-        from spawnsafe.fast.store import store
+        from spawnsafe.fast.leases import store_for
 
-        keeper, batch = _keeper_of(self._process), roots.batch_of(self._process)
-        copies = store(self._buffers, keeper, batch, ends_batch=not _more_will_start())
+        copies = store_for(self._process, self._buffers)
         self._buffers.clear()
         return PayloadReader(file, [(copy.segment.file, copy.offset, copy.length) for copy in copies])

@@ -32,6 +32,9 @@ class Unmovable(Exception):
 class Sender:
     """What a kind may ask of whoever sends the payload."""
 
+    replaces_fork = False  # the receiver is a starting worker that is to get what a forked one would
+    batch: object = None  # what the workers that start at one moment have in common
+
     def is_direct(self, obj: object) -> bool:
         """Whether the object is itself the target, an argument, an item or a result."""
         return False
@@ -43,6 +46,10 @@ class Sender:
     def has_passed_on(self, module: str, name: str) -> bool:
         """Whether the receiver inherits this global, or has done so."""
         return True
+
+    def copes_with(self, decision: Any) -> bool:
+        """Whether the pool's own serializer can send this culprit, which is then none."""
+        return False
 
     def is_handled(self) -> bool:
         """Whether the program catches this payload's failure to pickle, as it does under fork."""

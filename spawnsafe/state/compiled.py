@@ -9,6 +9,7 @@ from functools import partial
 from types import BuiltinMethodType, GeneratorType, MethodType, ModuleType
 
 from spawnsafe.kinds.kind import Unmovable
+from spawnsafe.kinds.tensors import memory_of
 from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.ownership import (
     ATOMS,
@@ -78,7 +79,8 @@ class Recipe(Form):
             return cls, (obj.__func__, obj.__self__)
         if cls is BuiltinMethodType and not issubclass(type(obj.__self__), (ModuleType, type(None))):
             return getattr, (obj.__self__, obj.__name__)
-        if cls is frozenset or (issubclass(cls, (tuple, frozenset)) and not library_hook(cls, "n_fields")):
+        made_in_python = (b in (tuple, frozenset) or not is_compiled(b) for b in mro(cls))
+        if issubclass(cls, (tuple, frozenset)) and all(made_in_python):
             base: Any = tuple if issubclass(cls, tuple) else frozenset
             contents = (list if base is tuple else set)(base.__iter__(obj))
             return _immutable, (base, cls, contents), own_attributes(obj) or None, None, None, _set_attributes
@@ -229,10 +231,8 @@ class Buffer(Form):
         }
 
     def content(self, value: Any) -> Any:
-        if hasattr(value, "data_ptr"):  # through NumPy, torch would never again resize it
-            import ctypes
-
-            return memoryview((ctypes.c_char * len(value)).from_address(value.data_ptr() or 1)).cast("B")
+        if hasattr(value, "data_ptr"):
+            return memoryview(memory_of(value)).cast("B")
         return memoryview(value.reshape(-1, order="A").view("B") if hasattr(value, "flags") else value)
 
     def make(self, head: Any, fixed: Parts) -> Any:
