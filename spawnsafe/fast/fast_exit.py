@@ -15,12 +15,14 @@ import sys
 import threading
 import weakref
 from contextlib import suppress
+from itertools import compress, filterfalse
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
 from spawnsafe.program.ownership import class_module, defining_class, module_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Set
     from typing import Any
 
 _FILES = frozenset({io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.BufferedRWPair})
@@ -52,12 +54,17 @@ def _has_any(cls: type, *methods: str) -> bool:
     return not is_tidy and any(defining_class(cls, name) for name in methods)
 
 
+def _of_classes(objects: list[Any], classes: Set[type]) -> list[Any]:
+    """With no Python code run for each object, as a dataset may have millions."""
+    return list(compress(objects, map(classes.__contains__, map(type, objects)))) if classes else []
+
+
 def _classes_of(objects: list[Any]) -> set[type]:
     """Also those of what the objects hold. The collector does not list many compiled objects."""
     classes, level = set(map(type, objects)), objects
     while level := gc.get_referents(*level):
-        classes.update(map(type, level))
-        level = [each for each in level if type(each) in (dict, tuple) and not gc.is_tracked(each)]
+        classes |= (found := set(map(type, level)))
+        level = list(filterfalse(gc.is_tracked, _of_classes(level, found & {dict, tuple})))
     return classes
 
 
@@ -65,7 +72,7 @@ def _acts_when_freed(obj: Any) -> bool:
     """Whether this is a suspended generator or coroutine, or a weak reference whose callback may act."""
     if type(obj) in _FRAME_OF:
         return getattr(obj, _FRAME_OF[type(obj)]) is not None
-    if type(obj) is not weakref.ref or obj.__callback__ is None:
+    if obj.__callback__ is None:
         return False
     package = str(module_of(obj.__callback__)).partition(".")[0]
     return package != "spawnsafe" and package not in sys.stdlib_module_names
@@ -80,7 +87,7 @@ def survey_template() -> None:
 def _needs_teardown(objects: list[Any]) -> bool:
     return (
         _template_needs_teardown
-        or any(map(_acts_when_freed, objects))
+        or any(map(_acts_when_freed, _of_classes(objects, {*_FRAME_OF, weakref.ref})))
         or any(_has_any(cls, "__del__", "close", "flush") for cls in _classes_of(objects))
     )
 
@@ -114,7 +121,7 @@ def end_worker(code: int) -> None:
     if not is_unwinding and all(thread.daemon or thread is current for thread in threading.enumerate()):
         atexit._run_exitfuncs()
         objects = gc.get_objects()  # the worker's own, since the template's are frozen
-        files = [sys.stdout, sys.stderr, sys.__stdout__, *(each for each in objects if type(each) in _FILES)]
+        files = [sys.stdout, sys.stderr, sys.__stdout__, *_of_classes(objects, _FILES)]
         if not _needs_teardown(objects) and _flush(files):
             with suppress(OSError):  # no descriptor is left to read the maps
                 _exit_process(code)
