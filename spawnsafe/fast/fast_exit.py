@@ -14,7 +14,6 @@ import re
 import sys
 import threading
 import weakref
-from contextlib import suppress
 from itertools import compress, filterfalse
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
@@ -84,11 +83,12 @@ def survey_template() -> None:
     _template_needs_teardown = any(_has_any(cls, "__del__") for cls in set(map(type, gc.get_objects())))
 
 
-def _needs_teardown(objects: list[Any]) -> bool:
+def _needs_teardown(objects: list[Any], *, knows_libraries: bool) -> bool:
+    classes = set(map(type, objects)) if knows_libraries else _classes_of(objects)
     return (
         _template_needs_teardown
         or any(map(_acts_when_freed, _of_classes(objects, {*_FRAME_OF, weakref.ref})))
-        or any(_has_any(cls, "__del__", "close", "flush") for cls in _classes_of(objects))
+        or any(_has_any(cls, "__del__", "close", "flush") for cls in classes)
     )
 
 
@@ -103,13 +103,24 @@ def _flush(files: list[Any]) -> bool:
     return True
 
 
-def _exit_process(code: int) -> None:
-    """Skips compiled code's exit handlers only if all of it is known. Those of torch take a while."""
-    with open("/proc/self/maps", errors="surrogateescape") as maps:
-        mapped = {line.split(maxsplit=5)[-1] for line in maps if ".so" in line or "/dev/nvidia" in line}
+def _knows_all_libraries() -> bool:
+    try:
+        with open("/proc/self/maps", errors="surrogateescape") as maps:
+            mapped = {line.split(maxsplit=5)[-1] for line in maps if ".so" in line or "/dev/nvidia" in line}
+    except OSError:  # no descriptor is left
+        return False
+    return "LD_PRELOAD" not in os.environ and all(map(_PLAIN_LIBRARY.match, mapped))
+
+
+def _exit_if_safe(code: int) -> None:
+    objects = gc.get_objects()  # the worker's own, since the template's are frozen
+    knows_libraries = _knows_all_libraries()
+    files = [sys.stdout, sys.stderr, sys.__stdout__, *_of_classes(objects, _FILES)]
+    if _needs_teardown(objects, knows_libraries=knows_libraries) or not _flush(files):
+        return
     libc = ctypes.PyDLL(None)
-    if "LD_PRELOAD" in os.environ or not all(map(_PLAIN_LIBRARY.match, mapped)):
-        libc.exit(code)
+    if not knows_libraries:
+        libc.exit(code)  # runs compiled code's exit handlers, of which torch's take a while
     libc.fflush(None)
     os._exit(code)
 
@@ -120,12 +131,7 @@ def end_worker(code: int) -> None:
     current = threading.current_thread()
     if not is_unwinding and all(thread.daemon or thread is current for thread in threading.enumerate()):
         atexit._run_exitfuncs()
-        objects = gc.get_objects()  # the worker's own, since the template's are frozen
-        files = [sys.stdout, sys.stderr, sys.__stdout__, *_of_classes(objects, _FILES)]
-        if not _needs_teardown(objects) and _flush(files):
-            with suppress(OSError):  # no descriptor is left to read the maps
-                _exit_process(code)
-        del objects, files
+        _exit_if_safe(code)
     gc.unfreeze()  # or the template's modules would keep the worker's objects alive
     if not is_unwinding:
         sys.exit(code)
