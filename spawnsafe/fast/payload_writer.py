@@ -8,7 +8,6 @@ from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
 
 from spawnsafe.fast.payload_reader import PayloadReader
-from spawnsafe.send import roots
 from spawnsafe.system.anonymous import AnonymousFile
 
 TYPE_CHECKING = False
@@ -22,9 +21,10 @@ _SMALLEST_SHARED = 1 << 16
 def _reduce_array(array: Any) -> Any:
     """Pickles a large array out of band, and any other as plain spawn does.
 
-    Protocol 5 would change more than where the bytes are: it keeps an array read-only or byte-swapped.
+    Protocol 5 would change more than where the bytes are: it keeps an array read-only or byte-swapped,
+    and keeps the order of permuted axes.
     """
-    if array.nbytes < _SMALLEST_SHARED or not array.dtype.isnative:
+    if array.nbytes < _SMALLEST_SHARED or not array.dtype.isnative or not array.flags.forc:
         return array.__reduce_ex__(pickle.DEFAULT_PROTOCOL)
     if not array.flags.writeable and pickle.DEFAULT_PROTOCOL < 5:
         try:
@@ -39,7 +39,7 @@ class PayloadWriter:
     protocol = 5
 
     def __init__(self, process: BaseProcess) -> None:
-        self._batch, self.stream = roots.batch_of(process), BytesIO()
+        self._process, self.stream = process, BytesIO()
         buffers = self._buffers = []  # type: list[memoryview]
 
         def keep_in_stream(buffer: pickle.PickleBuffer) -> bool:
@@ -61,7 +61,8 @@ class PayloadWriter:
         file.append(self.stream.getbuffer())
         if not self._buffers:
             return PayloadReader(file, [])
-        from spawnsafe.kinds.store import store
+        from spawnsafe.fast.leases import store_for
 
-        copies = store(self._buffers, self._batch)
+        copies = store_for(self._process, self._buffers)
+        self._buffers.clear()
         return PayloadReader(file, [(copy.segment.file, copy.offset, copy.length) for copy in copies])

@@ -79,6 +79,11 @@ def _equal(stored: memoryview, data: memoryview) -> bool:
     return not any(differences)
 
 
+def owner_of(data: memoryview) -> object:
+    """The object nearest to the memory that can have a weak reference, if any."""
+    return next((each for each in reversed(bases(data)[1:]) if type(each).__weakrefoffset__), None)
+
+
 def _is_current(copy: Copy, data: memoryview, batch: object) -> bool:
     return (batch is not None and copy.compared_for() is batch) or copy.segment.holds(copy.offset, data)
 
@@ -96,17 +101,19 @@ def _drop(key: tuple, copies: dict[tuple, Copy] = _copies) -> None:
             copies.pop(segment.keys.pop(), None)
 
 
-def store(buffers: list[memoryview], batch: object, segment: Segment | None = None) -> list[Copy]:
+def store(
+    buffers: list[memoryview], batch: object, segment: Segment | None = None, owners: list | None = None
+) -> list[Copy]:
     """A copy of each buffer as it is now. Workers of one batch need only one comparison between them.
 
-    New copies go into the segment, or else into a new one.
+    New copies go into the segment, or else into a new one. Each is kept as long as its buffer's owner lives,
+    or what stands in for that in `owners`.
     """
     with _storing:
         if len(_segments) >= _MOST_SEGMENTS:
             _forget()
         copies, uses = [], Counter[tuple]()
-        for data in buffers:
-            owner = next((each for each in reversed(bases(data)[1:]) if type(each).__weakrefoffset__), None)
+        for data, owner in zip(buffers, owners or map(owner_of, buffers), strict=True):
             uses[id(owner), len(data)] += 1  # two views of one array must not become one memory
             key = id(owner), len(data), uses[id(owner), len(data)]
             copy = _copies.get(key)
