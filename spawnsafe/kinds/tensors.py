@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import sys
+from bisect import bisect_right, insort
+from operator import itemgetter
 
 from spawnsafe.kinds import maps
-from spawnsafe.kinds.arrays import is_array, is_tensor
+from spawnsafe.kinds.arrays import bases, is_tensor
 from spawnsafe.kinds.kind import FINE, LOAD_MAY_FAIL, Call, Kind, SendContext, Unmovable
 
 TYPE_CHECKING = False
@@ -88,8 +90,8 @@ def _carry_mapped_file(storage: Any, context: SendContext) -> Reduction:
 def _carry_storage(storage: Any, context: SendContext) -> Reduction:
     if context.dry:
         return _filled, (b"",)
-    if is_array(twin := _first_at(storage.data_ptr(), storage.nbytes(), storage, context)):
-        return _storage_of, (twin,)
+    if around := _array_around(storage, context):
+        return _storage_in, (*around, storage.nbytes())
     key = "storage", storage._cdata  # before torch 2.1, each view has a wrapper of its own
     if key not in context.shared:
         large = storage.nbytes() >= _SMALLEST_MAPPED
@@ -99,33 +101,43 @@ def _carry_storage(storage: Any, context: SendContext) -> Reduction:
     return _same, (context.shared[key],)
 
 
-def _first_at(address: int, length: int, obj: object, context: SendContext) -> Any:
-    """The first array or storage in the payload that has just this memory, as `from_numpy` makes pairs."""
-    return context.shared.setdefault((address, length), obj) if length else obj
+def _array_around(storage: Any, context: SendContext) -> tuple[Any, int] | None:
+    """The array, earlier in the payload, of which `from_numpy` has made this storage, and the offset in it."""
+    arrays, address = context.shared.get("arrays", []), storage.data_ptr()
+    if index := bisect_right(arrays, address, key=itemgetter(0)):
+        start, array = arrays[index - 1]
+        if storage.nbytes() and address + storage.nbytes() <= start + array.nbytes:
+            return array, address - start
+    return None
 
 
-def _storage_behind(array: Any, context: SendContext) -> Any:
-    is_simple = type(array).__name__ == "ndarray" and array.flags.forc and not array.dtype.hasobject
-    if not (context.sender.replaces_fork and is_simple and array.flags.writeable and "torch" in sys.modules):
-        return None
-    twin = _first_at(maps.address_of(array), array.nbytes, array, context)
-    return None if is_array(twin) else twin
+def _views_tensor(array: Any, context: SendContext) -> bool:
+    """Whether `tensor.numpy()` has made it. Any other array is noted, for `_array_around`."""
+    if not (context.sender.replaces_fork and "torch" in sys.modules and type(array).__name__ == "ndarray"):
+        return False
+    if is_tensor(bases(array)[-1]):
+        return bool(array.size)
+    if array.flags.forc and array.flags.writeable and not array.dtype.hasobject:
+        insort(context.shared.setdefault("arrays", []), (maps.address_of(array), array), key=itemgetter(0))
+    return False
 
 
-def _carry_twin(array: Any, context: SendContext) -> Reduction:
-    return _array_of, (_storage_behind(array, context), array.shape, array.dtype, array.strides)
+def _carry_tensors_view(array: Any, context: SendContext) -> Reduction:
+    storage = bases(array)[-1].untyped_storage()
+    layout = array.shape, array.dtype, maps.address_of(array) - storage.data_ptr(), array.strides
+    return _array_of, (storage, *layout)
 
 
-def _array_of(storage: Any, shape: tuple, dtype: Any, strides: tuple) -> Any:
+def _array_of(storage: Any, shape: tuple, dtype: Any, offset: int, strides: tuple) -> Any:
     import numpy
     import torch
 
     memory = torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).numpy()
-    return numpy.ndarray(shape, dtype, memory, 0, strides)
+    return numpy.ndarray(shape, dtype, memory, offset, strides)
 
 
-def _storage_of(array: Any) -> Any:
-    return _mapped(array.reshape(-1, order="A").view("B"), 0, array.nbytes)
+def _storage_in(array: Any, offset: int, length: int) -> Any:
+    return _mapped(array.reshape(-1, order="A").view("B"), offset, length)
 
 
 def _stored(storage: Any, context: SendContext) -> Call | None:
@@ -229,8 +241,8 @@ KINDS = [
     Kind(
         "private tensor",
         "numpy.ndarray",
-        when=lambda array, context: _storage_behind(array, context) is not None,
-        carry=_carry_twin,
+        when=_views_tensor,
+        carry=_carry_tensors_view,
         parts=lambda array: (),
         plain_python=FINE,
         traits="reducer",

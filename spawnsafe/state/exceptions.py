@@ -92,7 +92,7 @@ class WorkersCode:
         return self._writes[key]
 
     def library_writes(self, path: Path) -> bool:
-        """Whether a method that the code calls on a library's object, such as `register`, writes this part."""
+        """Whether a method that is called on a library's object, such as `register`, writes this part."""
         for at, (node, _) in enumerate(path[1:], 1):
             bases = [b for b in mro(type(self.comparison.objects[node])) if not is_program_class(b)]
             methods = {name: each for base in reversed(bases) for name, each in vars(base).items()}
@@ -228,7 +228,7 @@ class WorkersCode:
         return Writes(found)
 
     def loads(self, name: str, *, anywhere: bool = False) -> bool:
-        """Whether this code reads the global; with `anywhere`, also the constructors that it does not call."""
+        """Whether this code reads the global; with `anywhere`, also constructors that it does not call."""
         classes = self.reach.classes.values() if anywhere else ()
         methods = (f for cls in classes for each in vars(cls).values() for f in functions_behind(each))
         if any(name in usage_of(each.__code__).reads for each in methods):

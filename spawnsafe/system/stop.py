@@ -90,12 +90,22 @@ class _LastWord:
         if self._pid == os.getpid() == (settings.root_pid or self._pid) and said.stop():
             print("spawnsafe: the run fails, as it used something that was left behind", file=sys.stderr)
             if os.name == "nt":
-                sys.stdout.flush()
+                _flush_every_file()
                 os._exit(1)
             import ctypes
 
             libc = ctypes.CDLL(None)  # so that Python still closes the program's files
             libc["__cxa_atexit"](libc._exit, ctypes.c_void_p(1), None)
+
+
+def _flush_every_file() -> None:
+    import gc
+    import io
+
+    for each in gc.get_objects():
+        if issubclass(type(each), io.IOBase):
+            with suppress(Exception):
+                each.flush()
 
 
 def fail_at_exit() -> None:

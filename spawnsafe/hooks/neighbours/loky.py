@@ -28,6 +28,7 @@ def patch(reduction: Any, patches: Patches) -> None:
             return original(obj, file, reducers, protocol)
         if type(obj) is dict and "sys_path" in obj and "authkey" in obj:
             return original(obj | {"spawnsafe": _boot_call(obj["sys_path"])}, file, reducers, protocol)
+        reducers = reducers and {cls: _once(reducer) for cls, reducer in reducers.items()}
         # On Windows a start is written straight to the pipe, from which nothing can be taken back.
         buffer = file if type(file) is BytesIO and not file.tell() else BytesIO()
         try:
@@ -44,6 +45,19 @@ def patch(reduction: Any, patches: Patches) -> None:
         return None
 
     patches.set(reduction, "dump", dump)
+
+
+def _once(reducer: Callable[[Any], tuple]) -> Callable[[Any], tuple]:
+    """Gives a second attempt the first one's answers, as joblib counts each array that it sends."""
+    answers: dict[int, tuple] = {}
+
+    def reduce(obj: object) -> Any:
+        if id(obj) not in answers:
+            answers[id(obj)] = obj, reducer(obj)
+        return answers[id(obj)][1]
+
+    reduce.__module__ = getattr(reducer, "__module__", "")
+    return reduce
 
 
 def _boot_call(path: list[str]) -> object:

@@ -5,7 +5,8 @@ pytestmark = pytest.mark.needs("joblib")
 
 @pytest.mark.needs("sklearn")
 def test_an_estimator_that_holds_a_lock_goes_there_and_back(run):
-    run("estimator.py", "--fix").printed("[2.5, 0.5]", "[2.5, 0.5]").said("args[0].guard")
+    outcome = run("estimator.py", "--fix").printed("[2.5, 0.5]", "[2.5, 0.5]").said("args[0].guard")
+    assert "leaked" not in outcome.err
 
 
 def test_the_report_names_only_what_cloudpickle_cannot_send(run):

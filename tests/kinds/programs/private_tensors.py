@@ -15,9 +15,9 @@ class Images(Dataset):
         self.rows = list(self.pixels)
         self.tokens = [torch.tensor([number]) for number in range(600)]
         self.crops = [torch.ones(2048) for _ in range(600)]
-        self.labels = np.zeros(2, np.float32)
-        self.targets = torch.from_numpy(self.labels)
-        self.flat = self.pixels.numpy()
+        self.labels = np.zeros(3, np.float32)
+        self.targets = torch.from_numpy(self.labels[:2])
+        self.flat = self.pixels[:, 1:].numpy()
         self.visits = torch.zeros(1).share_memory_()
 
     def __len__(self):

@@ -1,4 +1,4 @@
-"""Workers of `multiprocess` use globals that were set under the guard, and arguments that dill cannot send."""
+"""Workers of `multiprocess` use globals set under the guard, and arguments that dill cannot send."""
 
 import sqlite3
 import sys
