@@ -11,10 +11,16 @@ import in_process
 import whole_programs
 
 SECTIONS = {
-    "healthy": ("Healthy programs", whole_programs.starting_up, in_process.messages, whole_programs.workers),
+    "healthy": (
+        "Healthy programs",
+        whole_programs.starting_up,
+        in_process.messages,
+        whole_programs.small_tasks,
+        whole_programs.workers,
+    ),
     "diagnosis": ("Diagnosis", in_process.diagnosis),
     "repair": ("Repair", in_process.repair),
-    "fast": ("Fast mode", whole_programs.loader, whole_programs.untuned),
+    "fast": ("Fast mode", whole_programs.loader, whole_programs.shapes, whole_programs.untuned),
 }
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 

@@ -59,7 +59,7 @@ def starting_up():
         )
 
 
-def write_project(folder, modules):
+def write_project(folder, modules, under_guard):
     """Each module has constants, a class and ten functions, all of which the worker's code can reach."""
     for number in range(modules):
         functions = "".join(f"def f{n}(x):\n    return TABLE.get(x, LIMIT) + {n}\n" for n in range(10))
@@ -73,24 +73,62 @@ def write_project(folder, modules):
     Path(folder, "project.py").write_text(
         f"{imports}def work():\n    return [step.apply(1) for step in [{steps}]]\n"
     )
-    Path(folder, "starts.py").write_text((PROGRAMS / "starts.py").read_text())
+    source = (PROGRAMS / "starts.py").read_text()
+    Path(folder, "starts.py").write_text(
+        source.replace("    first = ", f"    {under_guard or 'pass'}\n    first = ")
+    )
 
 
 def workers():
-    for modules in (0, 200):
+    for modules, extra, what in (
+        (0, "", "a small script"),
+        (0, "UNNAMED = bytearray(1 << 30)", "a 1 GB global that no worker names"),
+        (200, "", "200 modules"),
+        (2000, "", "2,000 modules"),
+    ):
         with tempfile.TemporaryDirectory() as folder:
-            write_project(folder, modules)
-            for which in ("later", "first"):
+            write_project(folder, modules, extra)
+            for which in ("later",) if modules > 200 else ("first",) if extra else ("later", "first"):
                 program = "starts.py", which
-                contestants = {
-                    "spawnsafe": self_timed(*RUN, *program, cwd=folder),
-                    "plain spawn": self_timed(*program, cwd=folder),
-                }
-                what = f"a project of {modules} modules" if modules else "a small script"
-                yield (
-                    f"Start and join {'the' if which == 'first' else 'a'} {which} worker, {what}",
-                    race(contestants, 7),
+                times = race(
+                    {
+                        "explain": self_timed(*RUN, *program, cwd=folder),
+                        "fix": self_timed(*RUN, "--fix", *program, cwd=folder),
+                        "plain": self_timed(*program, cwd=folder),
+                    },
+                    3 if extra or modules > 200 else 7,
                 )
+                for mode in ("explain", "fix"):
+                    yield (
+                        f"Start and join, {which} worker, {what}, {mode} mode",
+                        {"spawnsafe": times[mode], "plain spawn": times["plain"]},
+                    )
+
+
+def small_tasks():
+    modes = {"explain": RUN, "fix": [*RUN, "--fix"], "plain": []}
+    for route in ("Pool", "executor", "Pipe"):
+        times = race({mode: self_timed(*words, "small_tasks.py", route) for mode, words in modes.items()}, 5)
+        for mode in ("explain", "fix"):
+            yield (
+                f"{route}, the script's own function and dataclass, {mode} mode",
+                {"spawnsafe": times[mode], "plain Python": times["plain"]},
+            )
+
+
+def shapes():
+    for kind, count, what in (
+        ("paths", 1_000_000, "a million tuples"),
+        ("records", 1_000_000, "a million dicts"),
+        ("objects", 300_000, "300,000 instances"),
+        ("small tensors", 20_000, "20,000 small tensors"),
+    ):
+        runs = {"spawnsafe": [*RUN, "--fix", "--fast", "loader.py", "spawn"], "fork": ["loader.py", "fork"]}
+        results = {name: json.loads(python(*words, kind, count)) for name, words in runs.items()}
+        assert len({result["total"] for result in results.values()}) == 1
+        what = f"DataLoader with `--fix`, {what}"
+        yield f"{what}: later epochs", {name: min(result["seconds"][1:]) for name, result in results.items()}
+        yield f"{what}: worker memory", {name: result["megabytes"] for name, result in results.items()}, "MB"
 
 
 def loader():
@@ -117,15 +155,12 @@ def untuned():
             "fork": [program, "fork", *words],
         }
 
-    for what, words in (
-        ("a million small records", ("records", 1_000_000)),
-        ("256 MB of tensors", ("tensors", 256)),
-    ):
-        results = {name: json.loads(python(*run)) for name, run in three_ways("loader.py", *words).items()}
-        yield (
-            f"DataLoader, {what}: later epochs",
-            {name: min(result["seconds"][1:]) for name, result in results.items()},
-        )
+    runs = three_ways("loader.py", "tensors", 256)
+    results = {name: json.loads(python(*run)) for name, run in runs.items()}
+    yield (
+        "DataLoader, 256 MB of tensors: later epochs",
+        {name: min(result["seconds"][1:]) for name, result in results.items()},
+    )
     for what, word in (
         ("Pool of 4, 256 MB initializer argument", "pool"),
         ("One empty Process", "one"),

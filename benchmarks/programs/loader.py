@@ -4,6 +4,7 @@ import json
 import multiprocessing
 import sys
 import time
+from dataclasses import dataclass
 
 import numpy
 import psutil
@@ -11,12 +12,26 @@ import torch
 from torch.utils.data import DataLoader
 
 
+@dataclass
+class Sample:
+    name: str
+    label: int
+
+
+RECORDS = {
+    "paths": lambda n: (f"{n:08}", n % 7),
+    "records": lambda n: {"name": f"{n:08}", "label": n % 7},
+    "objects": lambda n: Sample(f"{n:08}", n % 7),
+    "small tensors": lambda n: torch.full((32,), n % 7),
+}
+
+
 class Samples:
     def __init__(self, kind, size):
-        self.labels = [
-            {"name": f"{n:08}", "label": n % 7} for n in range(size if kind == "records" else 20_000)
-        ]
-        self.rows = numpy.ones((16 if kind == "records" else size, 1 << 20), "B")
+        self.labels = list(
+            map(RECORDS.get(kind, RECORDS["records"]), range(size if kind in RECORDS else 20_000))
+        )
+        self.rows = numpy.ones((16 if kind in RECORDS else size, 1 << 20), "B")
         if kind == "tensors":
             self.rows = [torch.from_numpy(row).clone() for row in self.rows]
 
@@ -24,7 +39,7 @@ class Samples:
         return len(self.rows)
 
     def __getitem__(self, index):
-        return int(self.rows[index][::4096].sum()) + self.labels[index]["label"]
+        return int(self.rows[index][::4096].sum()) + len(repr(self.labels[index]))
 
 
 def epoch(loader):

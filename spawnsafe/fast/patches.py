@@ -35,6 +35,8 @@ def patch_popen(context: Any, patches: Patches) -> None:
 def _popen(original: Callable[[BaseProcess], Any], method: str, process: BaseProcess) -> Any:
     if not (settings.fast and cpython.supports(cpython.TEMPLATE)):
         return original(process)
-    from spawnsafe.fast.template_choice import popen
-
+    try:
+        from spawnsafe.fast.template_choice import popen
+    except OSError:  # no descriptor is left to read our modules
+        return original(process)
     return popen(process, method, original)

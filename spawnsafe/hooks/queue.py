@@ -27,8 +27,6 @@ if TYPE_CHECKING:
 
 _NOTICE = b"spawnsafe: lost item"  # follows a pickle, and no pickle ends like this
 _PATIENCE = 1.0  # seconds
-_QUEUE = "multiprocessing.queues:Queue"
-_INTERNALS = ("_opid", "_poll", "_recv_bytes", "_sem")
 _has_unknown_children = False
 
 
@@ -179,7 +177,7 @@ def _get_after_loss(get: Any, queue: Any, block: bool, deadline: float | None, c
 
 
 def patch(queues: Any, patches: Patches) -> None:
-    if not (cpython.supports(cpython.QUEUE) and all(cpython._has(_QUEUE, name) for name in _INTERNALS)):
+    if not cpython.supports(cpython.QUEUE):
         return
     feed, handler, own_globals = queues.Queue._feed, queues.Queue._on_queue_feeder_error, vars(queues)
 

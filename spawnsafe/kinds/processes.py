@@ -107,7 +107,7 @@ _AT_START = "pass it in Process(args=...) or a pool's initargs, or use multiproc
 KINDS = [
     Kind(
         "inherited only",
-        _PRIMITIVES,
+        f"{_PRIMITIVES} _multiprocessing.SemLock",  # the owner of a lock's bound methods
         when=lambda obj, context: not context.starting,
         why="it can be handed to a process only while that process starts",
         fix=_AT_START,

@@ -49,10 +49,28 @@ def _is_private_tensor(tensor: Any, context: SendContext) -> bool:
 
 def _carry_tensor(tensor: Any, context: SendContext) -> Reduction:
     """As `torch.save` does, which keeps the attributes, the quantizer and the lazy conjugation."""
+    if _is_bare(tensor):  # a dataset may hold very many, and this is several times as fast
+        layout = tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+        return _bare_tensor, (tensor.untyped_storage(), tensor.dtype, *layout)
     reduction = tensor.__reduce_ex__(context.protocol)
     return (
         reduction if tensor.grad is None else (_with_grad, (Call(reduction[0], *reduction[1]), tensor.grad))
     )
+
+
+def _is_bare(tensor: Any) -> bool:
+    torch = sys.modules["torch"]
+    is_dense = tensor.layout is torch.strided and not (
+        tensor.is_quantized or tensor.is_nested or tensor.is_meta
+    )
+    has_more = (
+        tensor.requires_grad or tensor.grad is not None or tensor.is_conj() or tensor.is_neg() or vars(tensor)
+    )
+    return type(tensor) is torch.Tensor and is_dense and not has_more
+
+
+def _bare_tensor(storage: Any, dtype: Any, *layout: Any) -> Any:
+    return sys.modules["torch"].empty(0, dtype=dtype, device="cpu").set_(storage, *layout)
 
 
 def _with_grad(tensor: Any, grad: Any) -> Any:
@@ -92,17 +110,15 @@ def _carry_storage(storage: Any, context: SendContext) -> Reduction:
         return _filled, (b"",)
     if around := _array_around(storage, context):
         return _storage_in, (*around, storage.nbytes())
-    key = "storage", storage._cdata  # before torch 2.1, each view has a wrapper of its own
-    if key not in context.shared:
-        large = storage.nbytes() >= _SMALLEST_MAPPED
-        context.shared[key] = (large and _stored(storage, context)) or Call(
-            _filled, bytes(memory_of(storage))
-        )
-    return _same, (context.shared[key],)
+    # Before torch 2.1, each view has a wrapper of its own.
+    if (first := context.shared.setdefault(("storage", storage._cdata), storage)) is not storage:
+        return _same, (first,)
+    large = storage.nbytes() >= _SMALLEST_MAPPED
+    return (large and _stored(storage, context)) or (_filled, (bytes(memory_of(storage)),))
 
 
 def _array_around(storage: Any, context: SendContext) -> tuple[Any, int] | None:
-    """The array, earlier in the payload, of which `from_numpy` has made this storage, and the offset in it."""
+    """The earlier array of which `from_numpy` has made this storage, and the offset in it."""
     arrays, address = context.shared.get("arrays", []), storage.data_ptr()
     if index := bisect_right(arrays, address, key=itemgetter(0)):
         start, array = arrays[index - 1]
@@ -140,8 +156,8 @@ def _storage_in(array: Any, offset: int, length: int) -> Any:
     return _mapped(array.reshape(-1, order="A").view("B"), offset, length)
 
 
-def _stored(storage: Any, context: SendContext) -> Call | None:
-    """A call that maps the one copy that all workers have in common, if a file can be made for it."""
+def _stored(storage: Any, context: SendContext) -> Reduction | None:
+    """Maps the one copy that all workers have in common, if a file can be made for it."""
     from spawnsafe.kinds.store import Segment, store
 
     extent = storage.data_ptr(), storage.nbytes()
@@ -154,7 +170,7 @@ def _stored(storage: Any, context: SendContext) -> Call | None:
     except OSError:
         return None
     memory = context.shared.setdefault(copy.segment, Call(_map_privately, copy.segment.file))
-    return Call(_mapped, memory, copy.offset, copy.length)
+    return _mapped, (memory, copy.offset, copy.length)
 
 
 def _same(obj: object) -> object:

@@ -43,7 +43,10 @@ _NEEDS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
             "runpy": "_run_code",
         },
     ),
-    QUEUE: ((MESSAGES,), {"multiprocessing.queues:Queue": "_feed _on_queue_feeder_error"}),
+    QUEUE: (
+        (MESSAGES,),
+        {"multiprocessing.queues:Queue": "_feed _on_queue_feeder_error _opid _poll _recv_bytes _sem"},
+    ),
     POOL: (
         (START,),
         {

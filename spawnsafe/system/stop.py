@@ -55,10 +55,19 @@ def _interrupt(frame: FrameType | None, error_class: Callable[[str], Exception])
         return
     if _is_waiting(frame):
         _raised = report
+        _drop_manager_connection(frame)
         raise error_class(report)
     timer = threading.Timer(0.1, signal.pthread_kill, (threading.get_ident(), _SIGNAL))
     timer.daemon = True
     timer.start()
+
+
+def _drop_manager_connection(frame: FrameType | None) -> None:
+    """If a proxy awaits a reply, its next call must not get that one. It connects again by itself."""
+    while frame:
+        if frame.f_code.co_name == "_callmethod" and frame.f_globals["__name__"].endswith(".managers"):
+            vars(frame.f_locals["self"]._tls).pop("connection", None)
+        frame = frame.f_back
 
 
 def _is_waiting(frame: FrameType | None) -> bool:

@@ -98,3 +98,17 @@ def test_a_librarys_object_is_left_behind_whole(run):
         """,
         "--fix",
     ).stopped("TransferError", "args[0][0]")
+
+
+@pytest.mark.posix
+def test_a_stop_in_a_call_to_a_manager_does_not_shift_later_replies(run):
+    guard = """
+        with mp.Manager() as manager:
+            items = manager.Queue()
+            mp.Process(target=swallow_and_stay, args=[kit], daemon=True).start()
+            try:
+                items.get(timeout=30)
+            except spawnsafe.TransferError:
+                print(items.qsize())
+    """
+    assert run(with_a_kit(guard), "--fix", timeout=25).stopped().out == "0\n"
