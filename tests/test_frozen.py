@@ -1,5 +1,6 @@
 """Apps that a freezer has built. `nox -s launchers` builds a real one."""
 
+import shutil
 from modulefinder import ModuleFinder
 from pathlib import Path
 
@@ -9,12 +10,13 @@ PACKAGE = Path(spawnsafe.__file__).parent
 NOT_FOR_APPS = {"__main__", "cli", "runner", "startup", "variables", "pytest_plugin", "sitecustomize"}
 
 
-def test_a_freezer_finds_every_module_by_import_statements():
-    finder = ModuleFinder([str(PACKAGE.parent)])
+def test_a_freezer_finds_every_module_by_import_statements(tmp_path):
+    package = shutil.copytree(PACKAGE, tmp_path / "spawnsafe")  # away from other packages
+    finder = ModuleFinder([str(tmp_path)])
     finder.import_hook("spawnsafe")
     found = {module.__file__ for module in finder.modules.values()}
     assert not [
-        path for path in PACKAGE.rglob("*.py") if str(path) not in found and path.stem not in NOT_FOR_APPS
+        path for path in package.rglob("*.py") if str(path) not in found and path.stem not in NOT_FOR_APPS
     ]
 
 

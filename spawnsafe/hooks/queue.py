@@ -19,6 +19,7 @@ from spawnsafe.hooks import pickler
 from spawnsafe.hooks.patching import Patches
 from spawnsafe.send.encode import encode
 from spawnsafe.system import cpython, settings
+from spawnsafe.system.weakly import at_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -217,8 +218,7 @@ def patch(queues: Any, patches: Patches) -> None:
     def empty(self: Any) -> bool:
         return original_empty(self) or _count(self) == 0  # the pipe may hold nothing but notices
 
-    if hasattr(os, "register_at_fork"):
-        os.register_at_fork(before=_note_fork)
+    at_fork(before=_note_fork)
     pickler.encoders[QueuedItem] = _encode
     patches.set(queues.Queue, "put", wrap(queues.Queue.put))
     patches.set(queues.JoinableQueue, "put", wrap(queues.JoinableQueue.put))

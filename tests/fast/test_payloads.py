@@ -59,6 +59,7 @@ def test_nothing_is_left_after_sigkill(run):
     assert not list(temporary.iterdir())
 
 
+@pytest.mark.unmeasured
 @pytest.mark.needs("numpy")
 def test_the_parent_can_resize_what_it_sent(run):
     run(

@@ -1,6 +1,9 @@
 """A wait with a timeout ends as it does in plain Python, with the report."""
 
+import pytest
 
+
+@pytest.mark.unmeasured
 def test_a_lost_task_times_out(run):
     outcome = run("timed_waits.py").printed("TimeoutError", "TimeoutError", "False", "ended", "TransferError")
     outcome.said("a task is lost", "exited with code 3")

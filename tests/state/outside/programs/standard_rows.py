@@ -8,6 +8,7 @@ import decimal
 import gettext
 import locale
 import logging
+import multiprocessing.util
 import os
 import socket
 import sys
@@ -96,6 +97,7 @@ if __name__ == "__main__":
     csv.field_size_limit(300_000)
     csv.register_dialect("pipes", delimiter="|")
     os.makedirs("scratch", exist_ok=True)
+    multiprocessing.util.get_temp_dir()  # for the fork server's socket, whose path must be short
     tempfile.tempdir = os.path.abspath("scratch")
     copyreg.pickle(Ticket, reduce_ticket)
     logging.disable(logging.WARNING)
