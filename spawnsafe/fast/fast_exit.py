@@ -42,7 +42,7 @@ _TIDY = (
 )
 # The shared libraries whose exit handlers only free memory: the system's, Python's and these packages'.
 _PLAIN_LIBRARY = re.compile(
-    r".*/(site|dist)-packages/(numpy|torch|torchvision|nvidia|PIL|pillow|pandas|scipy)(\.libs)?/"
+    r".*/(site|dist)-packages/(numpy|torch|torchvision|nvidia|PIL|pillow|pandas|psutil|scipy)(\.libs)?/"
     rf"|(?!.*/(site|dist)-packages/)(/lib|/usr/lib|{re.escape(os.path.realpath(sys.base_prefix))}/lib)"
 )
 _template_needs_teardown = False
