@@ -5,10 +5,12 @@ from __future__ import annotations
 import itertools
 import sys
 import threading
+import weakref
 from multiprocessing import spawn
 
 from spawnsafe.fast.imports import Preload
 from spawnsafe.hooks.start import parent
+from spawnsafe.send import roots
 from spawnsafe.system.weakly import at_fork
 
 TYPE_CHECKING = False
@@ -22,6 +24,7 @@ _WORTH_A_TEMPLATE = 3  # with no package to import, it takes about this many wor
 _light_starts = itertools.count()
 _templates: list[Template] = []
 _faults: dict[str, str] = {}  # the modules that no template may import, and what importing each does
+_preloads: weakref.WeakKeyDictionary[Any, Preload] = weakref.WeakKeyDictionary()
 _choosing = threading.Lock()
 
 
@@ -69,13 +72,20 @@ def _template_for(modules: list[str]) -> Template | None:
         _faults[modules[report.imported]] = report.fault
 
 
+def _preload_for(process: Any) -> Preload:
+    """Workers that start together have the same code, and looking through a dataset for it takes a while."""
+    if (batch := roots.batch_of(process)) is None:
+        return Preload(process)
+    return _preloads.get(batch) or _preloads.setdefault(batch, Preload(process))
+
+
 def _choose(process: Any, method: str) -> Template | None:
     """The template that starts this worker. Where there is a reason to do without one, it is said."""
     template, reason = None, None
     if "gevent.monkey" in sys.modules or "eventlet.patcher" in sys.modules:
         reason = "the program patches modules before it imports its packages"
     else:
-        preload = Preload(process)
+        preload = _preload_for(process)
         try:
             with _choosing:
                 template = _template_for(preload.modules)

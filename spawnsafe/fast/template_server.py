@@ -144,7 +144,9 @@ def warm_up(configure: object, modules: list[str], argv: list[str], answer: int)
     import pkgutil  # noqa: F401
 
     import spawnsafe.fast.payload_reader
-    import spawnsafe.hooks.start.worker  # noqa: F401
+    import spawnsafe.hooks.start.worker
+    import spawnsafe.kinds.classify
+    import spawnsafe.state.worker  # noqa: F401
 
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()

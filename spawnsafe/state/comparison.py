@@ -14,6 +14,7 @@ from spawnsafe.state import table
 from spawnsafe.state.forms import CONTENT, layout
 from spawnsafe.state.outside.library import Library
 from spawnsafe.state.table import FORMS, NAMESPACE
+from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -164,7 +165,8 @@ class Comparison:
             self.rows[node][0] == table.RECIPE and FORMS[table.RECIPE].is_in_place(own)
         )
         return (
-            is_open
+            settings.fix
+            and is_open
             and node not in self.table.shared_with_library
             and not is_program_class(type(own))
             and bool(library_name(own))

@@ -343,6 +343,7 @@ _VALUE_MODULES = frozenset(
 )
 
 
+@functools.cache
 def _is_made_on_demand(module: str, name: str) -> bool:
     """Whether a function of the library's sets this global, so that a worker may not have it."""
     functions = namespaces.functions_in(namespaces.globals_of(module))
