@@ -55,7 +55,7 @@ class LoadFailure:
         if explained := loading.explain_load(self.error, loaded, memo, payload.named):
             finding, self.missing = explained
             for stub in memo.values():
-                if stub_unpickler.is_call_of(stub, known_places):
+                if isinstance(stub, stub_unpickler.Stub) and stub_unpickler.is_call_of(stub, known_places):
                     finding = replace(finding, **stub.args_[0].get(self.missing, {}))
             if library := failures.explain(self.error):
                 finding = replace(

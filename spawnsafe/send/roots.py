@@ -199,7 +199,10 @@ def of_message(message: Any) -> PayloadRoots:
     )
     if in_manager and type(message) is tuple and len(message) == 4:
         args = message[2][1:] if message[1] == "create" else message[2]
-        return PayloadRoots("a call to a manager", _arguments(args, message[3]), site=callers())
+        found = PayloadRoots("a call to a manager", _arguments(args, message[3]), site=callers())
+        if "map" in str(message[1]) and len(args) > 1 and type(args[1]) in (list, tuple):
+            found.direct.update(map(id, args[1]))  # a manager's pool: its items are arguments, as in any pool
+        return found
     if in_manager and type(message) is tuple and len(message) == 2:
         return PayloadRoots(
             "a manager's answer", [("exception" if message[0] == "#ERROR" else "result", message[1])]

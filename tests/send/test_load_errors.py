@@ -20,3 +20,16 @@ def test_fix_mode_repairs_loads_but_bypasses_no_hook(run, method):
 
 def test_a_manager_explains_both_directions(run):
     run("unloadable.py", args=["through_a_manager"]).printed("RemoteError", "AssertionError", "0")
+
+
+def test_a_function_of_a_module_that_was_loaded_by_path_is_located(run):
+    run.write("\ndef clean(): pass", "plugins/cleaning.py")
+    outcome = run("""
+        if __name__ == "__main__":
+            from importlib import util
+            spec = util.spec_from_file_location("by_path", "plugins/cleaning.py")
+            spec.loader.exec_module(sys.modules.setdefault("by_path", util.module_from_spec(spec)))
+            (worker := mp.Process(target=len, args=([sys.modules["by_path"].clean],))).start()
+            worker.join()
+    """)
+    outcome.said("args[0][0]   by_path.clean", "cleaning.py:2")
