@@ -76,7 +76,8 @@ def install(work, source):
     if not python.exists():
         venv.create(work / "venv", with_pip=True, symlinks=True)
     with tempfile.TemporaryDirectory() as copy:  # a build in place would pick up an earlier build's files
-        shutil.copytree(source / "spawnsafe", Path(copy, "spawnsafe"))
+        for name in ("spawnsafe", "tools"):  # the build backend is among the tools
+            shutil.copytree(source / name, Path(copy, name))
         for name in ("pyproject.toml", "README.md", "LICENSE"):
             shutil.copy(source / name, copy)
         pip(python, "install", copy, *REQUIREMENTS)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import io
 import sys
 import threading
 from functools import partial
@@ -84,6 +85,8 @@ class Recipe(Form):
             base: Any = tuple if issubclass(cls, tuple) else frozenset
             contents = (list if base is tuple else set)(base.__iter__(obj))
             return _immutable, (base, cls, contents), own_attributes(obj) or None, None, None, _set_attributes
+        if cls in (io.StringIO, io.BytesIO) and obj.closed:
+            return _closed, (cls,)
         if reducer := _REDUCERS.get(layout(cls)[0]):
             return reducer(obj)
         if is_a(obj, "numpy", "ndarray") and (owner := _owner_of(obj)) is not None:
@@ -133,6 +136,11 @@ def _ask_library(obj: Any) -> tuple:
 
         return pickle.loads, (pickle.dumps(obj),)
     return reduction
+
+
+def _closed(cls: Any) -> Any:
+    (stream := cls()).close()
+    return stream
 
 
 def _tuple(*items: object) -> tuple:

@@ -184,3 +184,19 @@ def test_an_inherited_tensor_is_a_private_copy(run):
         "print(in_pool(), weights.item())",
     )
     run(source, "--fix").printed("6 5")
+
+
+def test_a_closed_stream_in_place_of_stdout_arrives_closed(run):
+    source = """
+        import io
+        def work():
+            sys.exit(0 if sys.stdout.closed else 3)
+        if __name__ == "__main__":
+            sys.stdout = io.StringIO()
+            sys.stdout.close()
+            (worker := mp.Process(target=work)).start()
+            worker.join()
+            sys.stdout = sys.__stdout__
+            print(worker.exitcode)
+    """
+    run(source, "--fix").printed("0")
