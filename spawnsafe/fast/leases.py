@@ -46,7 +46,7 @@ class Batch:
 
 
 _leases: weakref.WeakValueDictionary[tuple[int, int], Lease] = weakref.WeakValueDictionary()
-_held: dict[int, tuple[weakref.ref, list[Lease]]] = {}  # by the id of their holder
+_held: dict[tuple[int, str], tuple[weakref.ref, list[Any]]] = {}  # by their holder's id, and what they are
 _batches: weakref.WeakKeyDictionary[Any, Batch] = weakref.WeakKeyDictionary()
 
 
@@ -64,7 +64,7 @@ def _lease_for(data: memoryview, batch: Batch) -> Lease:
     return lease
 
 
-def _holder_of(process: Any) -> object:
+def holder_of(process: Any) -> object:
     """A dataset outlives the workers of each epoch."""
     if roots.is_loader_worker(process):
         names = process._target.__code__.co_varnames
@@ -80,16 +80,16 @@ def _has_ended(holder: Any) -> bool:
     return holder._closed or getattr(holder._popen, "returncode", None) is not None
 
 
-def _hold(leases: list[Lease], holder: object) -> None:
+def hold(what: str, leases: list[Any], holder: object) -> None:
     """Lets `holder` hold these in place of what it held, and releases what ended processes hold."""
     for key, (reference, _) in list(_held.items()):
         if _has_ended(reference()):
             _held.pop(key, None)
-    key, forget = id(holder), _held.pop  # the callback may run while the module is torn down
+    key, forget = (id(holder), what), _held.pop  # the callback may run while the module is torn down
     _held[key] = weakref.ref(holder, lambda _: forget(key, None)), leases
 
 
-def _more_will_start() -> bool:
+def more_will_start() -> bool:
     """Whether the pool or DataLoader that is starting this worker has another to start right after it."""
     for frame in frames(sys._getframe()):
         if names := _STARTERS.get((frame.f_globals.get("__name__"), frame.f_code.co_name)):
@@ -102,12 +102,12 @@ def _batch_of(process: Any) -> Batch:
     """It is forgotten with its last worker's start, and with it the weak references to the owners."""
     if (group := roots.batch_of(process)) is None:
         return Batch()
-    return _batches.setdefault(group, Batch()) if _more_will_start() else _batches.pop(group, Batch())
+    return _batches.setdefault(group, Batch()) if more_will_start() else _batches.pop(group, Batch())
 
 
 def store_for(process: BaseProcess, buffers: list[memoryview]) -> list[Copy]:
     """A stored copy of each buffer that this worker is sent."""
     batch = _batch_of(process)
     leases = [_lease_for(data, batch) for data in buffers]
-    _hold(leases, _holder_of(process))
+    hold("buffers", leases, holder_of(process))
     return store(buffers, batch, owners=leases)
