@@ -5,6 +5,7 @@ The failed unpickler's memo says how far it got. The same numbers index the pick
 
 from __future__ import annotations
 
+import pickle
 import sys
 import traceback
 from types import FrameType
@@ -14,7 +15,8 @@ from spawnsafe.diagnose.findings import type_name
 from spawnsafe.diagnose.locate import definition
 from spawnsafe.diagnose.search import Roots, Search
 from spawnsafe.diagnose.stub_unpickler import Stub, StubGraph
-from spawnsafe.kinds import classes, code, tensors
+from spawnsafe.kinds import classes, code, processes, tensors
+from spawnsafe.kinds.classify import is_users_frame
 from spawnsafe.kinds.kind import Kind
 from spawnsafe.kinds.table import kinds_of
 from spawnsafe.program import places
@@ -22,14 +24,14 @@ from spawnsafe.program.namespaces import canonical, find
 from spawnsafe.program.ownership import (
     MAIN_NAMES,
     class_attribute,
-    is_installed_file,
-    is_installed_module,
     is_standard_file,
+    is_users_module,
     module_vars,
     mro,
 )
 from spawnsafe.report.model import Finding
 from spawnsafe.report.outcomes import CARRIED, REFUSED
+from spawnsafe.system.packages import standard_name
 
 Name = tuple[str, str]
 
@@ -59,12 +61,17 @@ def _failed_index(hook: FrameType | None, loaded: dict[int, Any], stubs: dict[in
     return next(built, None)
 
 
+def _is_hook(frame: FrameType) -> bool:
+    is_unpicklers = issubclass(type(frame.f_locals.get("self")), pickle.Unpickler)  # dill's has a `load`
+    return not (is_unpicklers or is_standard_file(frame.f_code.co_filename))
+
+
 def explain_load(
     error: BaseException, loaded: dict[int, Any], stubs: dict[int, Any], roots: Roots
 ) -> tuple[Finding, Name | None] | None:
     """The finding and, if the fault is a definition that this process lacks, its name."""
     stack = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
-    hook = next((frame for frame in stack if not is_standard_file(frame.f_code.co_filename)), None)
+    hook = next(filter(_is_hook, stack), None)
     index = _failed_index(hook, loaded, stubs)
     if index is None:
         return None
@@ -82,6 +89,8 @@ def explain_load(
         hook_name = "__new__"
     method = class_attribute(target, hook_name) if isinstance(target, type) else None
     where = places.fields(places.of_code(hook.f_code) if hook else definition(method))
+    if not where.get("source"):  # its code came by value, with no file
+        where = {}
     if hook_name == "__getattr__":
         return _of_kind(classes.FORWARDER, path, label, where), None
     is_exception = isinstance(target, type) and issubclass(target, BaseException)
@@ -90,10 +99,12 @@ def explain_load(
     if isinstance(target, type) and tensors.DISTRIBUTED in kinds_of(target):
         kind = tensors.DISTRIBUTED
         return Finding(path, kind.name, label, str(kind.why), kind.fix, kind.otherwise), None
+    if isinstance(error, FileNotFoundError) and standard_name(name[0]) == "multiprocessing.synchronize":
+        return _of_kind(processes.FREED, path, label, {}), None
     called = f"{label}.{hook_name}" if isinstance(target, type) else label
     reason = f"{called} raised {type(error).__name__} while the receiver rebuilt it"
     advice = _ADVICE.get(hook_name, classes.FAULTY_HOOK.fix)
-    if is_installed_file(hook.f_code.co_filename) if hook else is_installed_module(name[0]):
+    if not (is_users_frame(hook) if hook else is_users_module(name[0])):
         advice, where = classes.LIBRARY_FIX, {}
     return Finding(path, classes.FAULTY_HOOK.name, label, reason, advice, REFUSED, **where), None
 

@@ -22,6 +22,14 @@ _ARGUMENT_STEPS: dict[Any, list[str]] = {
     ForkingPickler(BytesIO()).dispatch_table[partial](partial(int))[0]: [".func", ".args", ".keywords"],
     defaultdict: [".default_factory"],
 }
+# With these, cloudpickle and dill make a class that they have sent by value. Its name is an argument.
+_CLASS_MAKERS = (
+    "_make_skeleton_class",
+    "_make_skeleton_enum",
+    "_create_type",
+    "_create_namedtuple",
+    "_load_type",
+)
 
 
 def is_call_of(stub: object, function: Any) -> bool:
@@ -42,6 +50,8 @@ class Stub:
     def __new__(cls, *args: object, **kwargs: object) -> Any:
         if is_call_of(cls, by_value.revive):  # code sent by value, of which the pickle may make instances
             return stub_class(cls.__module__, "by value")
+        if cls.__name__ in _CLASS_MAKERS:
+            return stub_class("__main__", next(each for each in args if type(each) is str))
         stub = object.__new__(cls)
         stub.args_, stub.state_, stub.items_, stub.pairs_ = args, None, [], []
         if is_call_of(cls, classes.restore):
@@ -69,13 +79,20 @@ def stub_class(module: str, name: str) -> type:
 
 
 class _Reader(pickle.Unpickler):
+    def __init__(self, file: Any) -> None:
+        super().__init__(file, buffers=repeat(b""))
+        self._file = file
+
+    def persistent_load(self, reference: Any) -> Any:
+        return self._file.persistent_load(reference)  # fast mode sends large plain data apart
+
     def find_class(self, module: str, name: str) -> type:
         return stub_class(module, name)
 
 
 def read(file: Any) -> tuple[Any, dict[int, Any]]:
     """The root, and the memo, whose numbers are those of the real load."""
-    reader = _Reader(file, buffers=repeat(b""))
+    reader = _Reader(file)
     return reader.load(), reader.memo.copy()
 
 

@@ -65,6 +65,15 @@ def patch(process: Any, patches: Patches) -> None:
     def note_site(self: Any, *args: Any, **kwargs: Any) -> None:
         make_work_item(self, *args, **kwargs)
         self._spawnsafe_site = roots.callers()
+        if roots.is_named_by_caller("BrokenProcessPool", "BrokenExecutor"):
+            self.future.set_exception = functools.partial(set_as_broken, weakref.ref(self.future))
+
+    def set_as_broken(reference: Any, error: BaseException) -> None:
+        """A program that catches plain Python's error for a message that will not load still gets it."""
+        if roots.LOST in vars(error):
+            cause, error = error, process.BrokenProcessPool("a task or its result could not be loaded")
+            error.__cause__ = cause
+        type(future := reference()).set_exception(future, error)
 
     def put(self: Any, item: Any, block: bool = True, timeout: float | None = None) -> None:
         if type(item) is call_item:
@@ -78,6 +87,7 @@ def patch(process: Any, patches: Patches) -> None:
         return call_item(failure.root.work_id, throw, (failure.as_remote_error(),), {})
 
     def fail_result(failure: LoadFailure, data: bytes) -> Any:
+        vars(failure.error)[roots.LOST] = True
         item = result_item(failure.root.work_id, exception=failure.annotate())
         if "exit_pid" in vars(failure.root):
             item.exit_pid = failure.root.exit_pid

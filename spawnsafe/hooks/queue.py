@@ -15,15 +15,15 @@ import time
 from contextlib import suppress
 from operator import getitem
 
-from spawnsafe.hooks import pickler
+from spawnsafe.hooks import pickler, serializers
 from spawnsafe.hooks.patching import Patches
-from spawnsafe.send.encode import encode
-from spawnsafe.system import cpython, settings
+from spawnsafe.system import cpython, packages, settings
 from spawnsafe.system.weakly import at_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from types import FrameType
     from typing import Any
 
 _NOTICE = b"spawnsafe: lost item"  # follows a pickle, and no pickle ends like this
@@ -32,7 +32,10 @@ _has_unknown_children = False
 
 
 class QueuedItem(list):
-    """An item in the feeder's buffer, with the code and the instruction that put it there, and its queue."""
+    """An item in the feeder's buffer, with the code and the instruction that put it there.
+
+    Its serializer and its queue follow.
+    """
 
     __slots__ = ()
 
@@ -91,7 +94,8 @@ def _losses(queue: Any) -> _Losses:
 
 def _encode(item: QueuedItem) -> bytes:
     try:
-        return encode(item[0], item.roots)
+        data: bytes = item[3].encode(item[0], item.roots)
+        return data
     except Exception as error:
         from spawnsafe.kinds.kind import Call
         from spawnsafe.report import publish
@@ -137,31 +141,39 @@ def _count(queue: Any) -> int | None:
 def _note_fork() -> None:
     global _has_unknown_children
     caller = sys._getframe().f_back
-    if caller is None or caller.f_globals.get("__name__") != "multiprocessing.popen_fork":
+    if (
+        caller is None
+        or packages.standard_name(caller.f_globals.get("__name__", "")) != "multiprocessing.popen_fork"
+    ):
         _has_unknown_children = True
 
 
 def _has_no_producer(queue: Any) -> bool:
     """Whether only the calling thread could put. A queue passes from its maker to descendants alone."""
-    from multiprocessing import active_children
-
+    loaded = [sys.modules[name] for name in serializers.by_package if name in sys.modules]
     others = set(threading.enumerate()) - {threading.current_thread()}
     return not (
         queue._opid != os.getpid()
         or _has_unknown_children
         or any(each.is_alive() and each.name != "QueueFeederThread" for each in others)
-        or active_children()
+        or any(package.active_children() for package in loaded)
         or _count(queue)
     )
 
 
-def _get_after_loss(get: Any, queue: Any, block: bool, deadline: float | None, caller: str) -> Any:
+def _polls_for_ever(caller: FrameType) -> bool:
+    """Whether it is a DataLoader that has no timeout of its own."""
+    is_loader = caller.f_globals.get("__name__", "").startswith("torch.utils.data")
+    return is_loader and not getattr(caller.f_locals.get("self"), "_timeout", 0)
+
+
+def _get_after_loss(get: Any, queue: Any, block: bool, deadline: float | None, polls_for_ever: bool) -> Any:
     """A wait with a deadline ends as usual, with the report. One without raises if it could never end."""
     from queue import Empty
 
     losses, is_endless = _losses(queue), block and deadline is None
     while True:
-        if losses.error and caller.startswith("torch.utils.data"):  # a DataLoader would poll for ever
+        if losses.error and polls_for_ever:
             error, losses.error = losses.error, None
             raise error
         # Asked before the wait, so that a producer's last item is not missed.
@@ -177,10 +189,28 @@ def _get_after_loss(get: Any, queue: Any, block: bool, deadline: float | None, c
                 raise losses.error from None
 
 
+def _explain_loader_errors(utilities: Any, patches: Patches) -> None:
+    """A DataLoader's worker puts its error on the queue as text, so a note must be added before that."""
+    if (wrapper := getattr(utilities, "ExceptionWrapper", None)) is None:
+        return
+
+    @functools.wraps(original := wrapper.__init__)
+    def wrap_error(*args: Any, **kwargs: Any) -> None:
+        from spawnsafe.send import worker_errors
+
+        if error := sys.exc_info()[1]:
+            worker_errors.add_note(error)
+        original(*args, **kwargs)
+
+    patches.set(wrapper, "__init__", wrap_error)
+
+
 def patch(queues: Any, patches: Patches) -> None:
     if not cpython.supports(cpython.QUEUE):
         return
     feed, handler, own_globals = queues.Queue._feed, queues.Queue._on_queue_feeder_error, vars(queues)
+
+    serializer = serializers.by_package[queues.__package__]
 
     def wrap(put: Any) -> Any:
         @functools.wraps(put)
@@ -190,12 +220,12 @@ def patch(queues: Any, patches: Patches) -> None:
                 self._on_queue_feeder_error is handler
                 and self._feed is feed
                 and settings.installed
-                and pickler.is_ours()
+                and serializer.is_in_use()
             ):
                 frame: Any = sys._getframe(1)
                 if frame.f_globals is own_globals:  # put_nowait
                     frame = frame.f_back or frame
-                obj = QueuedItem((obj, frame.f_code, frame.f_lasti, self))
+                obj = QueuedItem((obj, frame.f_code, frame.f_lasti, serializer, self))
             return put(self, obj, block, timeout)
 
         return put_with_line
@@ -211,13 +241,14 @@ def patch(queues: Any, patches: Patches) -> None:
                 return original_get(self, block, timeout)
             except _Noticed as noticed:
                 losses.note(noticed)
-        caller = sys._getframe(1).f_globals.get("__name__", "")
-        return _get_after_loss(original_get, self, block, deadline, caller)
+        return _get_after_loss(original_get, self, block, deadline, _polls_for_ever(sys._getframe(1)))
 
     @functools.wraps(original_empty)
     def empty(self: Any) -> bool:
         return original_empty(self) or _count(self) == 0  # the pipe may hold nothing but notices
 
+    if queues.__package__ == packages.STANDARD:
+        patches.on_import("torch._utils", _explain_loader_errors)
     at_fork(before=_note_fork)
     pickler.encoders[QueuedItem] = _encode
     patches.set(queues.Queue, "put", wrap(queues.Queue.put))

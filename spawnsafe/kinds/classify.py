@@ -146,6 +146,12 @@ def _frames_of(error: BaseException) -> list[FrameType]:
     return stack
 
 
+def is_users_frame(frame: FrameType) -> bool:
+    """Cython's frames in a traceback have made-up file names, which would pass for the user's."""
+    is_extension = str(frame.f_globals.get("__file__")).endswith((".so", ".pyd"))
+    return is_users_file(frame.f_code.co_filename) and not is_extension
+
+
 def _is_refusal(error: Exception) -> bool:
     """Whether a library says that the object cannot be pickled, and not that it failed to do so now."""
     if isinstance(error, (TypeError, NotImplementedError, pickle.PicklingError)):
@@ -167,10 +173,10 @@ def _reduce_as_usual(obj: Any, context: SendContext) -> Any:
 
 
 def _classify_failure(obj: object, error: Exception, context: SendContext) -> Decision:
-    stack = [frame.f_code for frame in _frames_of(error)]
+    stack = _frames_of(error)
     if isinstance(error, RecursionError) and len(stack) < 30:
         raise error  # the graph is too deep, and this object is only the last straw
-    hook = next((code for code in stack if is_users_file(code.co_filename)), None)
+    hook = next((frame.f_code for frame in stack if is_users_frame(frame)), None)
     cls = type(obj)
     if defining_class(cls, "__getattr__") and has_builtin_hooks(cls) and not isinstance(error, TypeError):
         try:
@@ -178,7 +184,10 @@ def _classify_failure(obj: object, error: Exception, context: SendContext) -> De
         except Exception:
             return Decision(obj, UNKNOWN, context).set_error(error, hook)
     if hook is None and _is_refusal(error):
-        return Decision(obj, UNKNOWN, context).set_error(error, None)
+        # If a reducer has refused it, as cloudpickle's does a file that is being written, a kind may know it.
+        kinds = (kind for kind in kinds_of(cls) if kind.plain_python == FAILS and has_reducer(cls, context))
+        kind = next((kind for kind in kinds if kind.when is None or kind.when(obj, context)), UNKNOWN)
+        return Decision(obj, kind, context).set_error(error, None)
     return Decision(obj, FAULTY_HOOK if hook else FAILED_IN_LIBRARY, context).set_error(error, hook)
 
 
@@ -187,20 +196,27 @@ def is_private(cls: type) -> bool:
 
 
 def is_held_by_picklable(obj: object) -> bool:
-    """Whether a @picklable instance holds the object, at most a few steps down."""
-    level = [obj]
+    """Whether a @picklable instance holds the object, at most a few steps down.
+
+    The search goes downward, as the collector does not know who holds a dict or tuple of plain things.
+    """
+    everything = gc.get_objects()
+    classes = {id(cls): cls for cls in map(type, everything)}
+    decorated = {key for key, cls in classes.items() if is_private(cls)}
+    level = [each for each in everything if id(type(each)) in decorated]
+    seen: set[int] = set()
     for _ in range(6):
-        found = gc.get_referrers(*level[:50])
-        level = [
-            e
-            for e in found
-            if e is not level
-            and not isinstance(e, _NOT_HOLDERS)
-            and not (type(e) is dict and "__name__" in e)
-        ]
-        if any(is_private(type(each)) for each in level):
+        found = {id(each): each for each in gc.get_referents(*level) if id(each) not in seen}
+        if id(obj) in found:
             return True
+        seen.update(found)
+        level = [each for each in found.values() if _passes_on(each)]
     return False
+
+
+def _passes_on(obj: Any) -> bool:
+    """Whether what it refers to is sent with it. A module's globals and a class's attributes are not."""
+    return not issubclass(type(obj), _NOT_HOLDERS) and not (type(obj) is dict and "__name__" in obj)
 
 
 class Scope(tuple):

@@ -57,7 +57,7 @@ def _label(obj: Any) -> str:
     module, name = name_of(obj)
     if name.endswith("<lambda>"):
         return "lambda"
-    prefix = "" if module in MAIN_NAMES or "<locals>" in name else f"{module}."
+    prefix = "" if not module or module in MAIN_NAMES or "<locals>" in name else f"{module}."
     return f"{'class' if issubclass(type(obj), type) else 'function'} {prefix}{name}"
 
 

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _STANDARD = ("stdout", "stderr", "stdin", "__stdout__", "__stderr__", "__stdin__")
 _NEWLINES = ("", "\n", "\r", "\r\n")
+_CSV_OPTIONS = "delimiter doublequote escapechar lineterminator quotechar quoting skipinitialspace".split()
 _COMPRESSED = ("gzip.GzipFile", "bz2.BZ2File", "lzma.LZMAFile")
 
 
@@ -105,7 +106,8 @@ def _carry_binary(stream: Any, context: SendContext) -> Reduction:
         )
     if raw.mode not in ("rb", "ab"):
         raise Unmovable(
-            "it is open for writing, and a second handle would overwrite what the first one writes"
+            "it is open for writing, and can be shared only with a worker as that starts:"
+            ' a second handle would overwrite what the first one writes, unless both use mode "a"'
         )
     if raw.mode == "ab" and not context.dry:
         stream.flush()
@@ -227,6 +229,28 @@ def _reopen_npz(identity: Identity, allow_pickle: bool) -> Any:
     return numpy.load(verify(identity), allow_pickle=allow_pickle)
 
 
+def _carry_csv_writer(writer: Any, context: SendContext) -> Reduction:
+    write = next((each for each in gc.get_referents(writer) if hasattr(each, "__self__")), None)
+    if write is None:
+        raise Unmovable("the file that it writes to cannot be found")
+    require_movable(write.__self__, context)
+    options = {name: getattr(writer.dialect, name) for name in _CSV_OPTIONS}
+    return _csv_writer, (write.__self__, options)
+
+
+def _csv_writer(file: Any, options: dict) -> Any:
+    import csv
+
+    return csv.writer(file, **options)
+
+
+def _carry_temporary(wrapper: Any, context: SendContext) -> Reduction:
+    if not context.starting:
+        raise Unmovable("it is deleted when it is closed, which the sender may do before it is used")
+    require_movable(wrapper.file, context)
+    return type(wrapper), (wrapper.file, wrapper.name, False)  # the copy does not delete it
+
+
 def _carry_logger(logger: Any, context: SendContext) -> Reduction:
     return object.__new__, (type(logger),), {**own_attributes(logger), "_cache": {}}
 
@@ -282,12 +306,15 @@ KINDS = [
     _file_kind("compressed file", " ".join(_COMPRESSED), _carry_compressed),
     _file_kind("archive", "zipfile.ZipFile tarfile.TarFile", _carry_archive, "subclass whole", fails_alone),
     _file_kind("archive", "numpy.lib.npyio.NpzFile numpy.lib._npyio_impl.NpzFile", _carry_npz),
-    _file_kind("file reader", "zipfile.ZipExtFile _csv.reader _csv.writer _csv.Reader _csv.Writer"),
+    _file_kind("file reader", "zipfile.ZipExtFile _csv.reader _csv.Reader"),
+    _file_kind("csv writer", "_csv.writer _csv.Writer", _carry_csv_writer),
     Kind(
         "temporary file",
         "tempfile._TemporaryFileWrapper",
         why="it is deleted when it is closed, so only one process can own it",
         fix="send its .name, and keep the file open until the worker is done",
+        carry=_carry_temporary,
+        traits="whole",
     ),
     Kind(
         "logger",

@@ -55,8 +55,8 @@ class Sender:
         """How that serializer sends a culprit that spawnsafe cannot carry."""
         return None
 
-    def is_handled(self) -> bool:
-        """Whether the program catches this payload's failure to pickle, as it does under fork."""
+    def is_handled(self, error: Exception) -> bool:
+        """Whether the program catches this error of pickling the payload, as it does under fork."""
         return False
 
 
@@ -132,10 +132,14 @@ class _Sink:
 SINK = _Sink()
 
 
-def fails_alone(obj: object, context: SendContext) -> bool:
-    """Whether plain pickle, which duplicates no descriptor, fails on this one object."""
+def error_alone(obj: object, context: SendContext) -> Exception | None:
+    """What plain pickle, which duplicates no descriptor, raises for this one object."""
     try:
         pickle.Pickler(SINK, context.protocol).dump(obj)
-    except Exception:
-        return True
-    return False
+    except Exception as error:
+        return error.with_traceback(None)
+    return None
+
+
+def fails_alone(obj: object, context: SendContext) -> bool:
+    return error_alone(obj, context) is not None

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -52,14 +53,27 @@ def _stop(report: str) -> NoReturn:
     # A global that cannot be rebuilt without it is left behind too, which matters only if that is used.
     is_inheriting = any(each.f_globals.get("__name__") == "spawnsafe.state.merge" for each in frames(asker))
     if (is_loading or not is_ours) and not is_inheriting:
-        from spawnsafe.report import publish
-        from spawnsafe.system import said, stop
-
-        if said.is_first(report):
-            publish.say(report)
-        stop.fail_at_exit()
-        stop.announce(report)
+        _fail_run(report)
     raise TransferError(report)
+
+
+def _fail_run(report: str) -> None:
+    from spawnsafe.report import publish
+    from spawnsafe.system import said, stop
+
+    if said.is_first(report):
+        publish.say(report)
+    stop.fail_at_exit()
+    stop.announce(report)
+
+
+def stop_for_rejected() -> str | None:
+    """For the TypeError of compiled code that has rejected a placeholder by its type, without touching it."""
+    reports = dict.fromkeys(facts(each)[2] for each in gc.get_objects() if type(each) is Placeholder)
+    if not reports:
+        return None
+    _fail_run(report := "\n\n".join(["spawnsafe: compiled code was given one of these", *list(reports)[:5]]))
+    return report
 
 
 # Hashing stays, since a placeholder may arrive in a set.

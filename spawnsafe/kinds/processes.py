@@ -102,6 +102,13 @@ def _fill_queue(queue: Any, state: tuple) -> None:
     vars(queue).update(state[1])
 
 
+FREED = Kind(
+    "freed semaphore",
+    "",
+    why="the parent let go of it, or began to exit, before this worker had opened it",
+    fix="keep it in a variable until the worker has been joined",
+)
+
 _AT_START = "pass it in Process(args=...) or a pool's initargs, or use multiprocessing.Manager()"
 
 KINDS = [

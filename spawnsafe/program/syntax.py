@@ -91,16 +91,3 @@ def identifiers(node: ast.AST) -> set[str]:
 
 def encloses(node: ast.AST, line: int) -> bool:
     return getattr(node, "lineno", line + 1) <= line <= (getattr(node, "end_lineno", None) or 0)
-
-
-@lru_cache(maxsize=1024)
-def catches_pickling_errors(filename: str, line: int) -> bool:
-    """Whether this line is in a `try`, or a `with` such as `suppress`, that names pickle's own error."""
-    for node in ast.walk(tree_of(filename)):
-        if isinstance(node, (ast.Try, ast.With)) and any(
-            encloses(statement, line) for statement in node.body
-        ):
-            named = [each.type for each in node.handlers] if isinstance(node, ast.Try) else node.items
-            if any(each and identifiers(each) & {"PicklingError", "PickleError"} for each in named):
-                return True
-    return False

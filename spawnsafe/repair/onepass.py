@@ -21,7 +21,7 @@ from spawnsafe.kinds.classify import (
     keep_and_send,
 )
 from spawnsafe.kinds.code import name_of
-from spawnsafe.kinds.kind import DIFFERS, FAILS, FINE, LOAD_FAILS, LOAD_MAY_FAIL, SendContext
+from spawnsafe.kinds.kind import DIFFERS, FAILS, FINE, LOAD_FAILS, LOAD_MAY_FAIL, SendContext, error_alone
 from spawnsafe.program.ownership import class_module, class_name, is_compiled, module_vars
 from spawnsafe.report.outcomes import CARRIED, REFUSED
 from spawnsafe.system import settings
@@ -45,7 +45,7 @@ class Repair:
         self.reductions: dict[int, tuple] = {}
         self.decisions: dict[int, Decision] = {}  # what was repaired
         self.noted: list[Decision] = []  # what was not, and will not arrive as it would under fork
-        self.refused = self.halted = self.met_private = False
+        self.refused = self.halted = self.met_private = self._has_failed = False
 
     def reducer_override(self, obj: object) -> Any:
         if type(obj) in _plain_classes:
@@ -88,11 +88,7 @@ class Repair:
         elif decision.outcome == REFUSED and not context.inheriting:
             self.refused = True
             return self._halt(decision)
-        elif (
-            decision.plain_python == FAILS
-            and not (private or context.private or context.inheriting or self.decisions)
-            and context.sender.is_handled()
-        ):
+        elif not private and self._is_expected(decision):
             return self._halt(decision)
         else:
             self.decisions[id(obj)] = decision
@@ -109,6 +105,21 @@ class Repair:
 
             return attribute_of, kept[1]
         return enter_private(reduction, context) if private and kept else reduction
+
+    def _is_expected(self, decision: Decision) -> bool:
+        """Whether this is where plain pickling of a message would fail, and the program handles that."""
+        context = self.context
+        if (
+            decision.plain_python != FAILS
+            or self._has_failed
+            or context.private
+            or context.starting
+            or context.inheriting
+        ):
+            return False
+        self._has_failed = True
+        error = decision.error or error_alone(decision.obj, context)
+        return isinstance(error, Exception) and context.sender.is_handled(error)
 
     def _may_be_left(self, owner: object) -> bool:
         cls = type(owner)

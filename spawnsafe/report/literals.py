@@ -39,7 +39,7 @@ def mask(source: str) -> str:
         text, before, after = match[2], source[: match.start()], source[match.end() :].lstrip()
         if text is None:
             return ""
-        is_key = after.startswith(":") or bool(re.search(r"[\w)\]]\[$", before))
+        is_key = re.search(r"(^|[{,])\s*$" if after.startswith(":") else r"[\w)\]]\[$", before)
         is_plain = is_plain_key(text) and (is_key or re.fullmatch(f"{_PATH}|{_MODE}", text))
         return match[0] if is_plain else HIDDEN
 

@@ -23,17 +23,22 @@ _FRAMED = (b"\x80\x04", b"\x80\x05")  # these protocols name every global with t
 recoveries: dict[type, Recover] = {}  # for messages of these classes
 
 
-def decode(data: Any, recover: Recover | None = None, describe: Describe | None = None) -> Any:
+def decode(
+    data: Any,
+    recover: Recover | None = None,
+    describe: Describe | None = None,
+    unpickler_class: Any = pickle.Unpickler,
+) -> Any:
     """Loads with an unpickler, as only its memo can tell how far a failed load got."""
     if len(data) < _LARGE:
         data = data if type(data) is bytes else bytes(data)
         if 0x93 not in data and data[:2] in _FRAMED:
             return pickle.loads(data)  # it names no class or function, so no code will run
-        unpickler = pickle.Unpickler(BytesIO(data))
+        unpickler = unpickler_class(BytesIO(data))
     elif bytes(data[:2]) not in _FRAMED:  # no frames, so every opcode would be a call to `read`
-        unpickler = pickle.Unpickler(BytesIO(data))
+        unpickler = unpickler_class(BytesIO(data))
     else:
-        unpickler = pickle.Unpickler(View(data))
+        unpickler = unpickler_class(View(data))
     try:
         return unpickler.load()
     except Exception as error:

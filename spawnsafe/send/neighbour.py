@@ -6,8 +6,11 @@ import pickle
 from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
 
-from spawnsafe.kinds.kind import FAILS, Call
+from spawnsafe.kinds.classes import EXCEPTION, FORWARDER
+from spawnsafe.kinds.classify import find_kind
+from spawnsafe.kinds.kind import FAILS, LOAD_MAY_FAIL, Call, SendContext, Sender
 from spawnsafe.program.reach import code_in
+from spawnsafe.report.outcomes import CARRIED
 from spawnsafe.send.sender import PayloadSender
 from spawnsafe.system import settings
 from spawnsafe.system.handover import DryRunPopen, attempt
@@ -23,6 +26,25 @@ if TYPE_CHECKING:
     from spawnsafe.send.roots import Describe
 
 
+def loadable(obj: object, table: Any) -> Any:
+    """A reduce value for an object that their pickler would send, and that would then fail to load."""
+    context = SendContext(Sender(), table, None, starting=False, reimports=True)
+    kind = find_kind(obj, context, (LOAD_MAY_FAIL,))
+    if kind is None or kind.carry is None or kind not in (EXCEPTION, FORWARDER):
+        return NotImplemented
+    from spawnsafe.diagnose.findings import type_name
+    from spawnsafe.program import places
+    from spawnsafe.report import publish
+    from spawnsafe.report.model import Finding, Report
+
+    where = places.fields(places.of_class(type(obj)))
+    finding = Finding(
+        "a part of it", kind.name, type_name(type(obj)), str(kind.why), kind.fix, CARRIED, **where
+    )
+    publish.warn(Report("repaired a message", [finding], repaired=True))
+    return kind.carry(obj, context)
+
+
 class NeighbourSender(PayloadSender):
     """`their_pickler` makes the pool's own pickler for a file."""
 
@@ -32,7 +54,7 @@ class NeighbourSender(PayloadSender):
         buffer: BytesIO,
         payload: object,
         protocol: int | None,
-        describe: Describe,
+        describe: Describe | None,
     ) -> None:
         pickler = their_pickler(buffer)
         if not isinstance(pickler, pickle.Pickler):  # repairs need the compiled one
@@ -44,27 +66,28 @@ class NeighbourSender(PayloadSender):
     def copes_with(self, decision: Decision) -> bool:
         if "code" in decision.kind.traits:
             return True
-        if decision.plain_python != FAILS:
-            return False
-        try:
-            with DryRunPopen():
-                self._their_pickler(BytesIO()).dump(decision.obj)
-        except Exception:
-            return False
-        return True
+        with DryRunPopen():
+            return self._their_pickle(decision) is not None
 
     def own_reduction(self, decision: Decision) -> Reduction | None:
-        if decision.plain_python != FAILS or "reopens" in decision.kind.traits:
+        if "reopens" in decision.kind.traits:
             return None  # dill empties a file when it opens it again
+        data = self._their_pickle(decision)
+        return None if data is None else (pickle.loads, (data,))
+
+    def _their_pickle(self, decision: Decision) -> bytes | None:
+        """Of a culprit on which plain pickle fails, if theirs does not."""
+        if decision.plain_python != FAILS:
+            return None
         try:
             self._their_pickler(theirs := BytesIO()).dump(decision.obj)
         except Exception:
             return None
-        return pickle.loads, (theirs.getvalue(),)
+        return theirs.getvalue()
 
     def after_failure(self, error: Exception) -> None:
         """For a message on which their pickler has failed: writes it with repairs, or explains and raises."""
-        if not (settings.fix or settings.has_decorated) or self.is_handled():
+        if not (settings.fix or settings.has_decorated) or self.is_handled(error):
             self.add_report(error)
             raise error
         self._buffer.seek(0)

@@ -10,7 +10,15 @@ from functools import partial
 from types import FunctionType, MethodType
 
 from spawnsafe.program.namespaces import find
-from spawnsafe.program.ownership import class_name, dotted_name, frames, other_stacks, own_attributes
+from spawnsafe.program.ownership import (
+    class_name,
+    dotted_name,
+    frames,
+    is_standard_file,
+    mro,
+    other_stacks,
+    own_attributes,
+)
 from spawnsafe.system import settings
 from spawnsafe.system.handover import spawning_popen
 from spawnsafe.system.packages import standard_name
@@ -18,20 +26,18 @@ from spawnsafe.system.packages import standard_name
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import CodeType
+    from types import CodeType, FrameType
     from typing import Any
 
     Roots = list[tuple[str, object]]
-    Site = list[tuple[CodeType, int]]  # code and lines, from the sender's own outward
+    Site = list[tuple[CodeType, int, dict]]  # code, line and globals, from the sender's own outward
     Describe = Callable[[Any], "PayloadRoots"]
 
 STATUS = "_spawnsafe_status"  # on the Process of a pool's worker
 BY_DEFAULT = "_spawnsafe_by_default"  # on the task queue of a pool that was given no context
-LOST = "_spawnsafe_lost"  # on the error of a pool task for which plain Python would wait for ever
-_PICKLES_ERRORS = frozenset({"PicklingError", "PickleError"})
+LOST = "_spawnsafe_lost"  # on the error of a pool task for which plain Python would hang, or break the pool
 _LOADER_LOOP = "torch.utils.data._utils.worker._worker_loop"
 _EXECUTOR = "concurrent.futures.process"
-_LOKY_WORKER = "loky.process_executor._process_worker"
 _POOL_WORKERS = (f"{_EXECUTOR}._process_worker", "multiprocessing.pool.worker")
 
 
@@ -42,6 +48,7 @@ class PayloadRoots:
         self.subject, self.site, self.epilogue = subject, site, epilogue
         self.named = roots
         self.method: str | None = None  # the start method, if this is a worker's start
+        self.is_handled = False  # the receiver has a handler for its failure to be pickled
         self.direct = {id(obj) for _, obj in roots}
 
     @property
@@ -54,14 +61,24 @@ class PayloadRoots:
         return f"{self.subject} cannot be {verb}"
 
 
-def callers() -> Site:
-    """In fix mode, the lines on the stack that are in code which names pickle's errors."""
-    found, frame = [], sys._getframe(1) if settings.fix else None
+def callers(frame: FrameType | None = None) -> Site:
+    """In fix mode, the lines on the stack, among which may be a handler for a message's failure."""
+    found, frame = [], (frame or sys._getframe(1)) if settings.fix else None
     while frame:
-        if not _PICKLES_ERRORS.isdisjoint(frame.f_code.co_names):
-            found.append((frame.f_code, frame.f_lineno))
+        found.append((frame.f_code, frame.f_lineno, frame.f_globals))
         frame = frame.f_back
     return found
+
+
+def is_named_by_caller(*names: str) -> bool:
+    """Whether the program's code on the stack has one of these names, as it does to catch such an error."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame:
+        code = frame.f_code
+        if any(map(code.co_names.__contains__, names)) and not is_standard_file(code.co_filename):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def function_name(function: Any) -> str:
@@ -99,8 +116,18 @@ def _dotted(obj: Any) -> str:
     if type(obj) is MethodType:
         obj = obj.__func__
     if type(obj) is FunctionType:
-        return standard_name(f"{obj.__module__}.{obj.__qualname__}")
-    return dotted_name(obj) if issubclass(type(obj), type) else ""
+        return _standard(f"{obj.__module__}.{obj.__qualname__}")
+    return _standard(dotted_name(obj)) if issubclass(type(obj), type) else ""
+
+
+def _standard(dotted: str) -> str:
+    """The standard library's name for what `multiprocess` or loky has copied from it."""
+    _, is_lokys, name = dotted.partition("loky.process_executor.")
+    return f"{_EXECUTOR}.{name}" if is_lokys else standard_name(dotted)
+
+
+def _module_of(frame: FrameType) -> str:
+    return standard_name(str(frame.f_globals.get("__name__")))
 
 
 def _by_parameter(function: Any, args: Any) -> dict[str, object]:
@@ -120,7 +147,7 @@ def of_process(process: Any, method: str) -> PayloadRoots:
         roots = loader_roots(_dataset_in(given), given.get("collate_fn"), given.get("init_fn"))
     elif name == "torch.multiprocessing.spawn._wrap" and "fn" in (given := _by_parameter(target, args)):
         subject, roots = "a torch worker", [("target", given["fn"]), *_arguments(given.get("args"))]
-    elif STATUS in attributes or name in _POOL_WORKERS or name.endswith(_LOKY_WORKER):
+    elif STATUS in attributes or name in _POOL_WORKERS:
         subject, roots = "a pool worker", _initializer(args, 2)
     elif name == "multiprocessing.managers.BaseManager._run_server" and len(args) > 6:
         subject, roots = "a manager", [*_initializer(args, 5), ("registry", args[0])]
@@ -164,7 +191,7 @@ def of_outcome(outcome: tuple[bool, Any], chunked: bool = False) -> PayloadRoots
     succeeded, value = outcome
     if succeeded:
         return PayloadRoots("a task's result", [("result", each) for each in (value if chunked else [value])])
-    name, traceback = standard_name(dotted_name(type(value))), ""
+    name, traceback = _dotted(type(value)), ""
     if name in ("multiprocessing.pool.ExceptionWithTraceback", f"{_EXECUTOR}._ExceptionWithTraceback"):
         value, traceback = value.exc, value.tb
     elif name in ("multiprocessing.pool.rebuild_exc", f"{_EXECUTOR}._rebuild_exc"):  # the stub of one
@@ -186,23 +213,25 @@ def of_executor_task(item: Any, site: Site | None = None) -> PayloadRoots:
 
 def of_message(message: Any) -> PayloadRoots:
     """The roots of a message that nobody has described, going by its type or its caller."""
-    name = dotted_name(type(message))
+    name = _dotted(type(message))
     if "_parent_pid" in own_attributes(message) and (popen := spawning_popen()):
         return of_process(message, getattr(popen, "method", "spawn"))
     if name == f"{_EXECUTOR}._CallItem" and "fn" in own_attributes(message):
-        return of_executor_task(message)
+        return (
+            _of_loky_task(message) if "loky_pickler" in own_attributes(message) else of_executor_task(message)
+        )
     if name == f"{_EXECUTOR}._ResultItem" and "exception" in own_attributes(message):
         failed = message.exception is not None
         return of_outcome((not failed, message.exception if failed else message.result))
-    in_manager = any(
-        frame.f_globals.get("__name__") == "multiprocessing.managers" for frame in frames(sys._getframe())
-    )
+    in_manager = [
+        frame for frame in frames(sys._getframe()) if _module_of(frame) == "multiprocessing.managers"
+    ]
     if in_manager and type(message) is tuple and len(message) == 4:
-        args = message[2][1:] if message[1] == "create" else message[2]
-        found = PayloadRoots("a call to a manager", _arguments(args, message[3]), site=callers())
-        if "map" in str(message[1]) and len(args) > 1 and type(args[1]) in (list, tuple):
-            found.direct.update(map(id, args[1]))  # a manager's pool: its items are arguments, as in any pool
-        return found
+        _, method, args, kwargs = message
+        if _is_pool_proxy(in_manager[0].f_locals.get("self")):
+            return PayloadRoots("a pool task", _pool_call(method, *args, **kwargs), site=callers())
+        roots = _arguments(args[1:] if method == "create" else args, kwargs)
+        return PayloadRoots("a call to a manager", roots, site=callers())
     if in_manager and type(message) is tuple and len(message) == 2:
         return PayloadRoots(
             "a manager's answer", [("exception" if message[0] == "#ERROR" else "result", message[1])]
@@ -210,38 +239,35 @@ def of_message(message: Any) -> PayloadRoots:
     return PayloadRoots("a message", [("item", message)], site=callers())
 
 
-def of_neighbours_message(message: Any) -> PayloadRoots:
-    """For loky, joblib and `multiprocess`."""
-    fields, sender = (
-        own_attributes(message),
-        (each.f_globals.get("__name__") for each in frames(sys._getframe())),
-    )
-    if class_name(type(message)) == "_CallItem":
-        found = of_executor_task(message)
-        if class_name(type(message.fn)) == "BatchedCalls":
-            calls = ([("func", function), *_arguments(*given)] for function, *given in message.fn.items)
-            found = PayloadRoots("a joblib task", [root for call in calls for root in call])
-    elif class_name(type(message)) == "_ResultItem":
-        failed = fields["exception"] is not None
-        return of_outcome(
-            (not failed, getattr(fields["exception"], "exc", None) if failed else fields["result"])
-        )
-    elif type(message) is tuple and len(message) in (3, 5) and _is_pools(list(sender)):
-        found = of_pool_task(message) if len(message) == 5 else of_outcome(message[2])
+def _is_pool_proxy(proxy: object) -> bool:
+    return any(_dotted(base) == "multiprocessing.managers.PoolProxy" for base in mro(type(proxy)))
+
+
+def _pool_call(
+    method: str, func: object = None, args: Any = (), kwds: Any = None, *_: Any, **named: Any
+) -> Roots:
+    """The roots of a call to one of `Pool`'s methods, whose parameters these are."""
+    items = named.get("iterable", args)
+    if method in ("apply", "apply_async") or type(items) not in (list, tuple):
+        roots = _arguments(items, kwds)
+    elif method in ("starmap", "starmap_async"):
+        roots = [root for item in items for root in _arguments(item)]
     else:
-        return of_message(message)
+        roots = [("item", item) for item in items]
+    return [("func", func), *roots]
+
+
+def _of_loky_task(item: Any) -> PayloadRoots:
+    found = of_executor_task(item)
+    if class_name(type(item.fn)) == "BatchedCalls":
+        items = (
+            item.fn.args_[0] if hasattr(item.fn, "args_") else item.fn.items
+        )  # a stub, or the batch itself
+        calls = ([("func", function), *_arguments(*given)] for function, *given in items)
+        found = PayloadRoots("a joblib task", [root for call in calls for root in call])
     # A thread of the pool's pickles a task. The handler for its failure is in one that waits for the result.
-    waiting = (frame for stack in other_stacks().values() for frame in stack)
-    found.site = [
-        (f.f_code, f.f_lineno) for f in waiting if not _PICKLES_ERRORS.isdisjoint(f.f_code.co_names)
-    ]
+    found.site = [line for stack in other_stacks().values() if stack for line in callers(stack[0])]
     return found
-
-
-def _is_pools(modules: list[Any]) -> bool:
-    """Whether `multiprocess.pool` itself sends the message, and not a task that it runs."""
-    layers = ("spawnsafe.", "multiprocess.connection", "multiprocess.queues")
-    return next((each for each in modules if not str(each).startswith(layers)), None) == "multiprocess.pool"
 
 
 def is_loader_worker(process: Any) -> bool:
@@ -262,6 +288,6 @@ def batch_of(process: Any) -> object:
     filling = (
         f
         for f in frames(sys._getframe())
-        if (f.f_globals.get("__name__"), f.f_code.co_name) == ("multiprocessing.pool", "_repopulate_pool")
+        if f.f_code.co_name == "_repopulate_pool" and _module_of(f) == "multiprocessing.pool"
     )
     return group_of(process) if is_loader_worker(process) or next(filling, None) else None

@@ -7,7 +7,7 @@ import pickle
 import sys
 from io import BytesIO
 from itertools import chain, compress
-from operator import ne
+from operator import ne, or_
 
 from spawnsafe.kinds.kind import DIFFERS, FAILS, LOAD_FAILS, LOAD_MAY_FAIL, Call, SendContext, Sender
 from spawnsafe.program.ownership import class_module, is_compiled, is_installed_module, own_attributes
@@ -62,15 +62,16 @@ class PayloadSender(Sender):
     def is_direct(self, obj: object) -> bool:
         return id(obj) in self.roots.direct
 
-    def is_handled(self) -> bool:
-        """Whether the program expects this message to fail.
+    def is_handled(self, error: Exception) -> bool:
+        if self.starting or not self.roots.site:
+            return self.roots.is_handled
+        from spawnsafe.send.handlers import handler_for
 
-        A message fails under fork too, so a handler for that failure is part of how the program works.
-        """
-        from spawnsafe.program.syntax import catches_pickling_errors
-
-        lines = [] if self.starting else self.roots.site or []
-        return any(catches_pickling_errors(code.co_filename, line) for code, line in lines)
+        if place := handler_for(type(error), self.roots.site):
+            self.roots.epilogue = (
+                f"  Fix mode leaves this failure to the handler at {place.location}, as under fork."
+            )
+        return place is not None
 
     def has_passed_on(self, module: str, name: str) -> bool:
         if self.starting or not settings.fix:
@@ -289,7 +290,10 @@ def pickled(pickler: Any, objects: list[Any]) -> list[Any]:
     # In one call, so that no other thread runs between the two counts.
     clear = map(pickle.Pickler.clear_memo, [twin])
     counts = list(chain(map(sys.getrefcount, objects), clear, map(sys.getrefcount, objects)))
-    return list(compress(objects, map(ne, counts, counts[len(objects) + 1 :])))
+    is_known = map(ne, counts, counts[len(objects) + 1 :])
+    if has_sent := getattr(pickler, "has_sent_apart", None):  # fast mode's pickler
+        is_known = map(or_, is_known, map(has_sent, objects))
+    return list(compress(objects, is_known))
 
 
 def _identity(code: Any) -> object:

@@ -30,5 +30,9 @@ def _explain(error: BaseException) -> str | None:
         from spawnsafe.diagnose import surroundings
 
         return str(surroundings.of_worker(error) or "")
+    if isinstance(error, TypeError) and "Placeholder" in str(error):
+        from spawnsafe.kinds.placeholder import stop_for_rejected
+
+        return stop_for_rejected()
     explained = failures.explain(error)
     return explained and "spawnsafe: {}\n  To fix it, {}".format(*explained)

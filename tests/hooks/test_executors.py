@@ -25,3 +25,18 @@ def test_a_task_that_fails_to_pickle_as_its_executor_shuts_down_still_raises(run
         """,
         timeout=30,
     ).printed("True")
+
+
+def test_a_program_that_catches_a_broken_pool_still_gets_one(run):
+    run("""
+        from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+        class Unloadable:
+            def __reduce__(self): return int, ("x",)
+        if __name__ == "__main__":
+            with ProcessPoolExecutor(1) as executor:
+                for call in ([id, Unloadable()], [Unloadable]):
+                    try:
+                        executor.submit(*call).result()
+                    except BrokenExecutor as error:
+                        print(type(error.__cause__).__name__)
+    """).printed("ValueError", "ValueError")

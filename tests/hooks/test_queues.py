@@ -115,3 +115,8 @@ def test_a_consumer_waits_for_a_live_producer(run, start):
             queue = mp.Queue()
             {start}
     """).printed("soon late").said("is lost")
+
+
+@pytest.mark.needs("torch")
+def test_a_loader_keeps_its_timeout_and_explains_its_workers_error(run):
+    run("loader_errors.py").printed("OSError", "RuntimeError").said("a queue item cannot be sent")

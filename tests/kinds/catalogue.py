@@ -435,7 +435,16 @@ def csv_reader(folder):
     return csv.reader(["a,b"])
 
 
-@culprit("temporary file", LEFT, lambda file: file.name)
+@culprit("csv writer", CARRIED, lambda writer: writer.writerow(["a", "b;c"]) == len('a;"b;c"\n'))
+def csv_writer(folder):
+    return csv.writer(open(folder / "rows.csv", "w"), delimiter=";", lineterminator="\n")
+
+
+@culprit(
+    "temporary file",
+    CARRIED,
+    lambda file: file.write(b"x") and not file.close() and open(file.name).read() == "x",
+)
 def temporary_file(folder):
     return tempfile.NamedTemporaryFile(dir=folder)
 

@@ -4,6 +4,8 @@ import copyreg
 
 import pytest
 
+import spawnsafe
+
 
 @pytest.mark.needs("dill")
 @pytest.mark.skipif(super in copyreg.dispatch_table, reason="pickle sends super objects by itself")
@@ -51,3 +53,11 @@ def test_multiprocessings_own_primitives_are_not_touched(run, afresh):
         "--fix",
         method=afresh,
     ).printed("True True").quietly()
+
+
+@pytest.mark.needs("pyarrow")
+def test_a_cython_object_that_cannot_be_pickled_is_not_the_users_faulty_hook():
+    import pyarrow
+
+    (finding,) = spawnsafe.check([pyarrow.BufferOutputStream()]).findings
+    assert (finding.kind, finding.outcome) == ("unknown", "left behind")

@@ -71,28 +71,18 @@ def test_registered_reducers_reach_children(run, afresh):
     ).printed("(1,) (2,)")
 
 
-@pytest.mark.parametrize(
-    "handler",
-    [
-        "try: send(pool)\n            except (pickle.PicklingError, AttributeError): pass",
-        "with contextlib.suppress(pickle.PickleError, AttributeError): send(pool)",
-    ],
-    ids=["except", "suppress"],
-)
-def test_the_handler_may_be_far_up_the_stack(run, handler):
-    run(
-        f"""
-        import contextlib, pickle
-        def send(pool, depth=3):
-            return send(pool, depth - 1) if depth else print(pool.map(lambda n: n, [1]))
+def test_only_a_handler_that_copes_with_the_failure_prevents_the_repair(run):
+    run("expected_failures.py", "--fix").printed(" ".join(["handled"] * 5), "1 1")
+
+
+def test_a_managers_pool_has_tasks_like_any_other(run):
+    source = """
         if __name__ == "__main__":
-            pool = mp.Pool(1)
-            {handler}
-            print("handled")
-            send(pool)
-        """,
-        "--fix",
-    ).printed("handled", "[1]")
+            with mp.Manager() as manager:
+                print(manager.dict().update(map=[threading.Lock()]))
+                manager.Pool(1).starmap(print, iterable=[(1, threading.Lock())])
+    """
+    assert run(source, "--fix").stopped("a pool task cannot be sent", "1. args[1] ").out == "None\n"
 
 
 def test_a_copy_that_needed_no_repair_cleans_up_only_when_it_is_closed(run):

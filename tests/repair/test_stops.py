@@ -38,7 +38,7 @@ def with_a_kit(guard):
         pytest.param(
             """
             try:
-                mp.Pool(1).apply(swallow, [kit])
+                mp.Pool(1, swallow, [kit]).apply(int)
             except Exception:
                 pass
             sys.exit(0)
@@ -112,3 +112,9 @@ def test_a_stop_in_a_call_to_a_manager_does_not_shift_later_replies(run):
                 print(items.qsize())
     """
     assert run(with_a_kit(guard), "--fix", timeout=25).stopped().out == "0\n"
+
+
+def test_compiled_code_that_rejects_a_placeholder_by_its_type_fails_the_run(run):
+    guard = "mp.Pool(1).apply_async(copy, [kit]).wait()"
+    source = with_a_kit(guard).replace("def use(", 'def copy(kit): "".join(kit.values())\ndef use(')
+    run(source, "--fix").stopped("compiled code was given", "['db']", "the run fails")

@@ -39,6 +39,7 @@ def test_a_secret_in_source_is_masked(source):
 
 def test_a_password_that_is_a_plain_word_is_masked():
     assert mask('login("admin", "sunshine", password="letmein")') == "login(..., ..., password=...)"
+    assert mask('if word == "letmein": lock = Lock()') == "if word == ...: lock = Lock()"
 
 
 @pytest.mark.parametrize(

@@ -33,3 +33,13 @@ def test_a_function_of_a_module_that_was_loaded_by_path_is_located(run):
             worker.join()
     """)
     outcome.said("args[0][0]   by_path.clean", "cleaning.py:2")
+
+
+@pytest.mark.posix
+def test_a_lock_that_the_parent_has_freed_is_not_blamed_on_a_hook(run):
+    run("""
+        if __name__ == "__main__":
+            mp.Process(target=id, args=(mp.Lock(),)).start()
+        else:
+            time.sleep(0.5)
+    """).said("args[0]", "the parent let go of it")

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-from contextlib import nullcontext
 from io import BytesIO
 
+from spawnsafe.hooks.neighbours import loadable
 from spawnsafe.system import settings
 from spawnsafe.system.handover import attempt, spawning_popen
 
@@ -28,23 +28,36 @@ def patch(reduction: Any, patches: Patches) -> None:
             return original(obj, file, reducers, protocol)
         if type(obj) is dict and "sys_path" in obj and "authkey" in obj:
             return original(obj | {"spawnsafe": _boot_call(obj["sys_path"])}, file, reducers, protocol)
-        reducers = reducers and {cls: _once(reducer) for cls, reducer in reducers.items()}
+        if reducers and (settings.fix or settings.has_decorated):  # only repairs make a second attempt
+            reducers = {cls: _once(reducer) for cls, reducer in reducers.items()}
         # On Windows a start is written straight to the pipe, from which nothing can be taken back.
-        buffer = file if type(file) is BytesIO and not file.tell() else BytesIO()
+        buffer = BytesIO() if spawning_popen() or type(file) is not BytesIO or file.tell() else file
         try:
-            with attempt() if spawning_popen() else nullcontext():
+            with attempt():
                 original(obj, buffer, reducers, protocol)
         except Exception as error:
             from spawnsafe.send.neighbour import NeighbourSender
-            from spawnsafe.send.roots import of_neighbours_message
 
             theirs = functools.partial(reduction.get_loky_pickler(), reducers=reducers, protocol=protocol)
-            NeighbourSender(theirs, buffer, obj, protocol, of_neighbours_message).after_failure(error)
-        if buffer is not file:
+            NeighbourSender(theirs, buffer, obj, protocol, None).after_failure(error)
+        if spawning_popen():
+            from spawnsafe.kinds.kind import Call
+
+            original(Call(_load_process, buffer.getvalue()), file)
+        elif buffer is not file:
             file.write(buffer.getbuffer())
         return None
 
     patches.set(reduction, "dump", dump)
+    loadable.patch(reduction.get_loky_pickler(), patches)
+
+
+def _load_process(data: bytes) -> object:
+    """In the worker, so that a failure is explained."""
+    from spawnsafe.send.decode import decode
+    from spawnsafe.send.roots import of_process
+
+    return decode(data, describe=functools.partial(of_process, method="loky"))
 
 
 def _once(reducer: Callable[[Any], tuple]) -> Callable[[Any], tuple]:

@@ -106,6 +106,14 @@ def never_started(worker: Any, words: str, initializer: str | None) -> TransferE
     )
 
 
+def text_of_loss(error: Exception) -> str:
+    """Its message and report, wherever that is attached."""
+    parts = [error, *vars(error).get("__notes__", ())]
+    return "\n".join(
+        map(str, [*parts, error.__cause__] if isinstance(error.__cause__, TransferError) else parts)
+    )
+
+
 def will_retry(words: str, initializer: str | None) -> None:
     what = f"in its initializer, {initializer}" if initializer and "in worker\n" in words else "to start"
     publish.say_once(f"a pool worker has failed {what}. The pool tries again for a few seconds.")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from contextlib import suppress
 
-from spawnsafe.hooks import pickler
+from spawnsafe.hooks import serializers
 from spawnsafe.hooks.patching import Patches
 from spawnsafe.hooks.pool import timeouts
 from spawnsafe.system import cpython, settings
@@ -17,13 +17,13 @@ if TYPE_CHECKING:
 SUPERVISOR = "_spawnsafe_supervisor"  # on the pool's task queue, which all its threads are given
 
 
-def _is_standard(pool: Any) -> bool:
+def _is_standard(pool: Any, package: str) -> bool:
     """Whether this is a process pool with the standard queues and serializer. Others are left alone."""
     writer = getattr(pool._inqueue, "_writer", None)
     return (
-        type(pool._inqueue).__module__ == "multiprocessing.queues"
+        type(pool._inqueue).__module__ == f"{package}.queues"
         and pool._quick_put == getattr(writer, "send", None)
-        and pickler.is_ours()
+        and serializers.by_package[package].is_in_use()
     )
 
 
@@ -35,11 +35,15 @@ def patch(module: Any, patches: Patches) -> None:
 
     @functools.wraps(populate)
     def supervise(pool: Any) -> Any:
-        if settings.installed and not hasattr(pool, "_worker_handler") and _is_standard(pool):
+        if (
+            settings.installed
+            and not hasattr(pool, "_worker_handler")
+            and _is_standard(pool, module.__package__)
+        ):
             from spawnsafe.hooks.pool.supervisor import Supervisor
 
             with suppress(OSError):  # out of descriptors, of which the pool itself is about to complain
-                setattr(pool._inqueue, SUPERVISOR, Supervisor(pool))
+                setattr(pool._inqueue, SUPERVISOR, Supervisor(pool, module))
         return populate(pool)
 
     def maintain_pool(context: Any, factory: Any, size: int, workers: list, inqueue: Any, *rest: Any) -> None:
@@ -60,9 +64,10 @@ def patch(module: Any, patches: Patches) -> None:
         @functools.wraps(initialize)
         def note_site(job: Any, pool: Any, *args: Any, **kwargs: Any) -> None:
             if hasattr(getattr(pool, "_inqueue", None), SUPERVISOR):
-                from spawnsafe.send.roots import callers
+                from spawnsafe.send.roots import callers, is_named_by_caller
 
                 job._spawnsafe_site = callers()
+                job._spawnsafe_may_fail = settings.fix and is_named_by_caller("MaybeEncodingError")
             initialize(job, pool, *args, **kwargs)
 
         return note_site

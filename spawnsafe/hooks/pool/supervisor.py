@@ -10,16 +10,15 @@ import threading
 import time
 from contextlib import suppress
 from functools import partial
-from multiprocessing import pool as pools
 
+from spawnsafe.hooks import serializers
 from spawnsafe.hooks.pool import status as statuses
+from spawnsafe.hooks.pool import timeouts
 from spawnsafe.hooks.pool.pipes import Pipes
 from spawnsafe.hooks.pool.status import FATAL, INDEX, JOB, RECEIVED, STATE, STATUS, STATUS_SIZE, WorkerStatus
 from spawnsafe.hooks.pool.timeouts import as_lost
-from spawnsafe.hooks.pool.worker import CHUNK_RUNNERS, NO_JOB, TAG, work
+from spawnsafe.hooks.pool.worker import NO_JOB, TAG, work
 from spawnsafe.send import roots
-from spawnsafe.send.decode import decode
-from spawnsafe.send.encode import encode
 from spawnsafe.system.anonymous import AnonymousFile
 
 TYPE_CHECKING = False
@@ -34,7 +33,10 @@ _RETRY_SECONDS, _FEWEST_RETRIES, _FIRST_PAUSE = 3.0, 4, 0.1
 
 
 class Supervisor:
-    def __init__(self, pool: Any) -> None:
+    """`module` is the `pool` module of multiprocessing, or of `multiprocess`."""
+
+    def __init__(self, pool: Any, module: Any) -> None:
+        self._module, self._serializer = module, serializers.by_package[module.__package__]
         file = AnonymousFile(pool._processes * STATUS_SIZE)
         memory = file.map()
         self._free = [WorkerStatus(file, number, memory) for number in range(pool._processes)]
@@ -49,11 +51,12 @@ class Supervisor:
         self._failure: Exception | None = None  # once set, every task fails with it
         self._tries, self._pause, self._terminating = 0, 0.0, threading.Event()
         self._unreported = False
+        self._losses: list[tuple[type, int]] = []
         pool._quick_put, pool._quick_get = self.put, self.get
         pool.Process = partial(self._make_worker, pool.Process)
 
     def _make_worker(self, factory: Any, *args: Any, **options: Any) -> Any:
-        if options.get("target") is not pools.worker:  # type: ignore[attr-defined]
+        if options.get("target") is not self._module.worker:
             return factory(*args, **options)
         worker = factory(*args, **{**options, "target": work})
         try:
@@ -66,11 +69,13 @@ class Supervisor:
 
     def put(self, task: Any) -> None:
         if task is None:
-            self._pipes.send(encode(None, None, TAG.pack(NO_JOB, 0)))
+            self._pipes.send(self._serializer.encode(None, None, TAG.pack(NO_JOB, 0, False)))
             return
         job, index, function, args, _ = task
-        data = b"" if self._failure else encode(task, self._roots, TAG.pack(job, index))
-        self._pending[job, index] = (args[0][0], True) if id(function) in CHUNK_RUNNERS else (function, False)
+        tag = TAG.pack(job, index, getattr(self._jobs.get(job), "_spawnsafe_may_fail", False))
+        data = b"" if self._failure else self._serializer.encode(task, self._roots, tag)
+        is_chunk = function is self._module.mapstar or function is self._module.starmapstar
+        self._pending[job, index] = args[0][0] if is_chunk else function, is_chunk
         self._pipes.send(data)
         if self._failure and self._pending.pop((job, index), None):  # unless it has been failed already
             self._unreported = False
@@ -81,19 +86,27 @@ class Supervisor:
 
     def get(self) -> Any:
         while True:
-            result = decode(self._pipes.receive(), self._fail_result, self._result_roots)
+            result = self._serializer.decode(self._pipes.receive(), self._fail_result, self._result_roots)
             if result is None:
                 return None
             if self._pending.pop(result[:2], None):
                 if len(result) > 3:  # a failure of ours, for which `map` need not await its other chunks
                     self._fail_map_now(result[0])
+                if not result[2][0] and timeouts.is_lost(result[2][1]):
+                    self._note_loss(result[0], result[2][1])
                 return result[:3]
+
+    def _note_loss(self, job: int, error: Exception) -> None:
+        """Keeps the report for the pool's end, in case the program never asks for this result."""
+        if (waiting := self._jobs.get(job)) is not None:
+            self._losses.append(key := timeouts.key_of(waiting))
+            timeouts.untold.setdefault(key, _errors().text_of_loss(error))
 
     def _result_roots(self, result: tuple) -> roots.PayloadRoots:
         return roots.of_outcome(result[2], chunked=self._pending.get(result[:2], (None, False))[1])
 
     def _fail_result(self, failure: LoadFailure, data: bytes) -> tuple:
-        return *TAG.unpack_from(data, -TAG.size), (False, as_lost(failure.annotate())), True
+        return *TAG.unpack_from(data, -TAG.size)[:2], (False, as_lost(failure.annotate())), True
 
     def _fail_map_now(self, job: int) -> None:
         if hasattr(self._jobs.get(job), "_number_left"):
@@ -138,7 +151,7 @@ class Supervisor:
         elif state == statuses.RUNNING:
             self._pipes.recover_lock(state)
             error = _errors().died_in_task(worker, status.error_text(), self._pending.get(key, (None,))[0])
-            self._pipes.put_result(encode((*key, (False, as_lost(error)), True)))
+            self._pipes.put_result(self._serializer.encode((*key, (False, as_lost(error)), True)))
         elif state == statuses.LISTENING and self._pipes.sent == self._taken():
             self._pipes.recover_lock(state)  # it was only waiting
         else:
@@ -174,6 +187,7 @@ class Supervisor:
         for job, index in list(self._pending):
             if self._pending.pop((job, index), None):
                 self._unreported = False
+                self._note_loss(job, error)
                 with suppress(KeyError):
                     self._jobs[job]._set(index, (False, error))
 
@@ -183,6 +197,9 @@ class Supervisor:
             from spawnsafe.report.publish import say
 
             say(str(self._failure))
+        for key in self._losses:
+            if text := timeouts.untold.pop(key, None):
+                timeouts.tell(text)
         self._results.put = self._pipes.wake_result_thread
         self._pipes.stop_tasks()
         if self._pipes.is_shut:

@@ -55,3 +55,19 @@ def test_a_swallowed_stop_fails_the_run(run):
         joblib.Parallel(2)([joblib.delayed(query)({"database": sqlite3.connect(":memory:")})])
     """
     run(source, "--fix").stopped("args[0]['database']")
+
+
+def test_a_file_is_opened_again_unless_that_would_overwrite_it(run):
+    source = """
+        import joblib
+        for mode in "aw":
+            joblib.Parallel(2)([joblib.delayed(print)(mode, file=open(mode, mode))])
+    """
+    run(source, "--fix").stopped("kwargs['file']", "it is open for writing")
+    assert (run.folder / "a").read_text() == "a\n"
+
+
+def test_what_cannot_be_loaded_is_repaired_or_explained(run):
+    outcome = run("unloadable.py", "--fix", args=["loky"])
+    assert outcome.out.splitlines()[:3] == ["Short", "BrokenProcessPool", "BrokenProcessPool"], outcome.err
+    assert "1. initargs[0]['tokenizer']   Tokenizer" in outcome.out  # where loky prints a worker's failure

@@ -55,3 +55,9 @@ def test_a_start_shares_what_fork_would_and_dill_would_copy(run):
             worker.join()
     """
     run(source, "--fix").printed("(True, False) parent worker")
+
+
+def test_nothing_is_waited_for_in_vain(run):
+    run("unloadable.py", "--fix", args=["multiprocess"]).printed(
+        "Short", "KeyError", "KeyError", "TransferError", "TimeoutError", "TransferError", "TypeError"
+    )

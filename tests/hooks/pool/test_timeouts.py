@@ -5,8 +5,9 @@ import pytest
 
 @pytest.mark.unmeasured
 def test_a_lost_task_times_out(run):
-    outcome = run("timed_waits.py").printed("TimeoutError", "TimeoutError", "False", "ended", "TransferError")
-    outcome.said("a task is lost", "exited with code 3")
+    outcome = run("timed_waits.py")
+    outcome.printed("TimeoutError", "TimeoutError", "1", "TimeoutError", "False", "TransferError")
+    outcome.said("a task is lost", "exited with code 3", "exited with code 4")
 
 
 def test_a_tasks_own_error_is_not_a_timeout(run):
