@@ -61,7 +61,7 @@ class PayloadWriter:
         file.append(self.stream.getbuffer())
         if not self._buffers:
             return PayloadReader(file, [])
-        from spawnsafe.fast.leases import store_for
+        from spawnsafe.send.leases import store_for
 
         copies = store_for(self._process, self._buffers)
         self._buffers.clear()

@@ -1,13 +1,13 @@
-"""NumPy arrays. A view of shared memory pickles, but silently as a copy."""
+"""NumPy arrays. Each pickles as a copy of its own, so a view silently stops being one."""
 
 from __future__ import annotations
 
 import sys
 
-from spawnsafe.kinds import maps
+from spawnsafe.kinds import maps, memory
 from spawnsafe.kinds.kind import DIFFERS, FINE, Call, Kind, SendContext, Unmovable
 from spawnsafe.kinds.processes import is_shared_ctypes
-from spawnsafe.program.ownership import class_module
+from spawnsafe.program.ownership import defining_class, own_attributes
 from spawnsafe.report.outcomes import REFUSED
 from spawnsafe.system import settings
 from spawnsafe.system.handover import spawning_popen
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from spawnsafe.kinds.kind import Reduction
 
 _LARGE = 1 << 26
+_HOOKS = ("__reduce_ex__", "__reduce__", "__setstate__")
 
 
 def is_array(obj: object) -> bool:
@@ -57,43 +58,116 @@ def views_shared_memory(array: Any, context: SendContext | None = None) -> bool:
 def _carry_view(array: Any, context: SendContext) -> Reduction:
     if not context.starting:
         raise Unmovable("shared memory can be handed to a process only while that process starts")
-    if class_module(type(array)).partition(".")[0] != "numpy" or type(array).__name__ == "MaskedArray":
-        raise Unmovable("it is a subclass of ndarray that views shared memory")
+    if not _pickles_as_ndarray(type(array)):
+        raise Unmovable("it is a subclass of ndarray that views shared memory, and pickles in its own way")
     chain = bases(array)
-    memory = owner = chain[-1]
+    shared = owner = chain[-1]
     if is_tensor(owner):
-        memory, start = Call(_tensor_memory, owner), owner.untyped_storage().data_ptr()
+        shared, start = Call(_tensor_memory, owner), owner.untyped_storage().data_ptr()
     else:
         start = maps.address_of(owner)
     if maps.is_map(owner):
-        memory = context.shared.get(id(owner)) or context.shared.setdefault(
+        shared = context.shared.get(id(owner)) or context.shared.setdefault(
             id(owner), maps.send(owner, getattr(_memmap_of(chain), "filename", None), context)
         )
-    layout = array.shape, array.dtype, maps.address_of(array) - start, array.strides
-    extras = {
-        name: getattr(array, name)
-        for name in ("filename", "offset", "mode")
-        if type(array).__name__ == "memmap"
-    }
-    return _view, (type(array), memory, layout, array.flags.writeable, extras)
+    return _reduction(array, [(shared, maps.address_of(array) - start, memory.VIEWED)], 0, shared)
 
 
 def _tensor_memory(tensor: Any) -> Any:
     import torch
 
-    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage()).numpy()
+    return torch.empty(0, dtype=torch.uint8, device="cpu").set_(tensor.untyped_storage()).numpy()
 
 
-def _view(cls: Any, memory: Any, layout: tuple, writable: bool, extras: dict) -> Any:
-    import numpy
+def _pickles_as_ndarray(cls: type) -> bool:
+    ndarray = sys.modules["numpy"].ndarray
+    return cls is ndarray or all(defining_class(cls, hook) in (ndarray, object, None) for hook in _HOOKS)
 
-    shape, dtype, offset, strides = layout
-    view = numpy.ndarray.__new__(cls, shape, dtype, memory, offset, strides)
-    if extras:
-        vars(view).update(extras, _mmap=memory)
-    if not writable:
-        view.flags.writeable = False
-    return view
+
+def _reduction(array: Any, places: object, number: int, its_map: object = None) -> Reduction:
+    """A subclass also keeps its attributes, which plain pickling drops."""
+    layout = type(array), array.shape, array.dtype, array.strides, array.flags.writeable
+    if type(array) is sys.modules["numpy"].ndarray:
+        return memory.array, (places, number, layout)
+    attributes = {name: its_map if name == "_mmap" else each for name, each in own_attributes(array).items()}
+    return memory.array, (places, number, layout), attributes, None, None, _set_attributes
+
+
+def _set_attributes(array: Any, attributes: dict) -> None:
+    own_attributes(array).update(attributes)
+
+
+def _is_private(array: Any, context: SendContext) -> bool:
+    """Whether a forked worker would have a copy of its bytes, along with all else that views them."""
+    return (
+        context.sender.replaces_fork
+        and array.nbytes > 0
+        and not (array.dtype.hasobject or context.shared.get(_Apart))
+        and _pickles_as_ndarray(type(array))
+        and _has_usual_reducer(type(array), context)
+        and (context.dry or memory.outgoing(context) is not None)
+    )
+
+
+def _has_usual_reducer(cls: type, context: SendContext) -> bool:
+    return cls not in context.table or str(context.table[cls].__module__).startswith("spawnsafe.fast.")
+
+
+def _carry_private(array: Any, context: SendContext) -> Reduction:
+    if context.dry:
+        return _reduction(array, None, 0)
+    context.shortcuts[type(array)] = _carry_if_plainly_private
+    first = start = end = array.ctypes.data
+    if not _owns_its_memory(array) and (place := maps.shared_place(first, context)):
+        return _reduction(array, [(*place, memory.VIEWED)], 0)
+    if array.flags.forc:
+        end += array.nbytes
+    else:
+        reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
+        start += sum(each for each in reaches if each < 0)
+        end += sum(each for each in reaches if each > 0) + array.itemsize
+    outgoing = context.shared[memory.Outgoing]
+    return _reduction(array, outgoing, outgoing.add(array, first, start, end))
+
+
+def _owns_its_memory(array: Any) -> bool:
+    """Whether NumPy has allocated it, for this array or for the one that it views."""
+    owner = array if array.base is None else array.base
+    return is_array(owner) and owner.flags.owndata
+
+
+def _carry_if_plainly_private(array: Any, context: SendContext) -> Reduction | None:
+    return _carry_private(array, context) if _owns_its_memory(array) and _is_private(array, context) else None
+
+
+class _Apart:
+    """Ends a stretch of the pickle in which arrays go as separate values."""
+
+    def __init__(self, context: SendContext) -> None:
+        self._shared = context.shared
+        self._shared[_Apart] = self._shared.get(_Apart, 0) + 1
+
+    def __reduce__(self) -> Reduction:
+        self._shared[_Apart] -= 1
+        return int, ()
+
+
+def _copies_on_write(frame: Any, context: SendContext) -> bool:
+    pandas = sys.modules["pandas"]
+    is_old = int(pandas.__version__.partition(".")[0]) < 3
+    return context.sender.replaces_fork and (
+        not is_old or getattr(pandas.options.mode, "copy_on_write", None) is True
+    )
+
+
+def _carry_frame(frame: Any, context: SendContext) -> Reduction:
+    """pandas lets frames share memory until one is written, and a pickle loses its record of that."""
+    function, args, state = frame.__reduce_ex__(context.protocol)[:3]
+    return function, args, (state, _Apart(context)), None, None, _set_frames_state
+
+
+def _set_frames_state(frame: Any, state: tuple) -> None:
+    frame.__setstate__(state[0])
 
 
 def _can_map_again(array: Any, context: SendContext) -> bool:
@@ -147,5 +221,22 @@ KINDS = [
         parts=lambda array: (),
         plain_python=FINE,
         traits="subclass reducer",
+    ),
+    Kind(
+        "private array",
+        "numpy.ndarray",
+        when=_is_private,
+        carry=_carry_private,
+        parts=lambda array: ((f".{name}", each) for name, each in own_attributes(array).items()),
+        plain_python=FINE,
+        traits="subclass reducer",
+    ),
+    Kind(
+        "private array",
+        "pandas.core.generic.NDFrame",
+        when=_copies_on_write,
+        carry=_carry_frame,
+        plain_python=FINE,
+        traits="subclass",
     ),
 ]

@@ -59,6 +59,10 @@ class Sender:
         """Whether the program catches this error of pickling the payload, as it does under fork."""
         return False
 
+    def store(self, buffers: list[memoryview], segments: list[Any]) -> list[Any]:
+        """A stored copy of each buffer, in one of these segments, for a starting worker to map."""
+        raise NotImplementedError
+
 
 class SendContext:
     """One payload on its way."""
@@ -77,6 +81,9 @@ class SendContext:
         self.starting = starting  # descriptors and shared memory can be handed over
         self.reimports = reimports  # the receiver has imported the program for itself
         self.shared: dict[object, Any] = {}  # stand-ins that several objects must have in common
+        # By class, what has offered to reduce further instances unexamined. It returns None to decline one.
+        self.shortcuts: dict[type, Callable[[Any, SendContext], Reduction | None]] = {}
+        self.when_pickled: list[Callable[[Sender], None]] = []  # called once all objects have been met
 
 
 class Call:

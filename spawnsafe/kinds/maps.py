@@ -93,15 +93,18 @@ def send(memory: Any, path: str | None, context: SendContext) -> Call:
     return _send_file(file, length, int(_shown(memory, "offset")), writable, context)
 
 
-def send_region(address: int, context: SendContext) -> tuple[Call, int]:
-    """A call that maps the writable region around this address, and where in it the address is."""
+def shared_place(address: int, context: SendContext) -> tuple[Call, int] | None:
+    """A call that maps the shared region around the address, and the offset in it, if there is one."""
     if not os.path.exists(_KERNELS_LIST):
-        raise Unmovable(_NO_FILE)
-    start, end, fields = record = _shared_record(address, context)
-    if (key := ("region", start)) not in context.shared:
-        file, offset = _file_of(record), int(fields[1], 16)
-        length = min(end - start, os.stat(file).st_size - offset)
-        context.shared[key] = _send_file(file, length, offset, True, context)
+        return None
+    try:
+        start, end, fields = record = _shared_record(address, context)
+        if (key := ("region", start)) not in context.shared:
+            file, offset = _file_of(record), int(fields[1], 16)
+            length = min(end - start, os.stat(file).st_size - offset)
+            context.shared[key] = _send_file(file, length, offset, fields[0][1] == "w", context)
+    except (Unmovable, OSError):
+        return None
     return context.shared[key], address - start
 
 

@@ -6,18 +6,15 @@ A buffer that has changed gets a new copy, and the old one goes when its last wo
 
 from __future__ import annotations
 
+import ctypes
 import os
+import sys
 import threading
 import weakref
 from collections import Counter
 
-from spawnsafe.kinds.arrays import bases
 from spawnsafe.system.anonymous import AnonymousFile
 from spawnsafe.system.weakly import at_fork
-
-TYPE_CHECKING = False
-if TYPE_CHECKING:
-    from typing import Any
 
 _MOST_SEGMENTS = 16  # each costs a worker two descriptors
 
@@ -27,8 +24,7 @@ class Segment:
 
     def __init__(self) -> None:
         self.file = AnonymousFile()
-        self.size = self.live = 0  # bytes stored, and how many of them are still current
-        self.keys: set[tuple] = set()
+        self.size = self.live = 0  # bytes stored, and how many of them are still held
         self._memory: memoryview | None = None
 
     def holds(self, offset: int, data: memoryview) -> bool:
@@ -38,16 +34,26 @@ class Segment:
 
 
 class Copy:
+    """It can be used again for as long as something holds it."""
+
+    length = 0
+
     def __init__(self, segment: Segment, data: memoryview) -> None:
-        self.segment, self.offset, self.length = segment, segment.file.append(data), len(data)
-        self.compared_for: Any = lambda: None  # a weak reference to a batch of workers
-        self.source: object = None  # a weak reference, whose callback drops this copy
-        segment.size += len(data)
-        segment.live += len(data)
+        self.segment = segment
+        self.offset, self.length = segment.file.append(data), len(data)
+        segment.size += self.length
+        segment.live += self.length
+
+    def __del__(self) -> None:
+        self.segment.live -= self.length
 
 
-_copies: dict[tuple, Copy] = {}
-_segments: weakref.WeakSet[Segment] = weakref.WeakSet()  # those that have current copies
+# What has been stored for workers that start together, and so needs no comparison for the next of them.
+# It keeps each buffer alive, so that no other can take its place in memory.
+Batch = dict[tuple, tuple[Copy, memoryview]]
+
+_copies: weakref.WeakValueDictionary[tuple, Copy] = weakref.WeakValueDictionary()
+_segments: weakref.WeakSet[Segment] = weakref.WeakSet()
 _storing = threading.Lock()
 
 
@@ -61,8 +67,6 @@ def _equal(stored: memoryview, data: memoryview) -> bool:
         return all(
             bytearray(data[at : at + step]) == stored[at : at + step] for at in range(0, len(data), step)
         )
-    import ctypes
-
     memcmp = (ctypes.cdll.msvcrt if os.name == "nt" else ctypes.CDLL(None)).memcmp
     memcmp.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
     first, second = (ctypes.addressof(ctypes.c_char.from_buffer(each)) for each in (stored, data))
@@ -79,69 +83,43 @@ def _equal(stored: memoryview, data: memoryview) -> bool:
     return not any(differences)
 
 
-def owner_of(data: memoryview) -> object:
-    """The object nearest to the memory that can have a weak reference, if any."""
-    return next((each for each in reversed(bases(data)[1:]) if type(each).__weakrefoffset__), None)
+def _place_of(data: memoryview) -> tuple[int, int]:
+    """Where to look for an earlier copy. Only a comparison says whether that is still good."""
+    if not data.readonly:
+        return ctypes.addressof(ctypes.c_char.from_buffer(data)), len(data)
+    numpy = sys.modules.get("numpy")
+    return numpy.frombuffer(data, "B").ctypes.data if numpy else id(data.obj), len(data)
 
 
-def _is_current(copy: Copy, data: memoryview, batch: object) -> bool:
-    return (batch is not None and copy.compared_for() is batch) or copy.segment.holds(copy.offset, data)
-
-
-def _drop(key: tuple, copies: dict[tuple, Copy] = _copies) -> None:
-    """Forgets a copy.
-
-    A segment that is mostly dead is given up, and what lives in it is stored again when next sent.
-    """
-    if (dead := copies.pop(key, None)) is not None:
-        segment = dead.segment
-        segment.keys.discard(key)
-        segment.live -= dead.length
-        while 2 * segment.live < segment.size and segment.keys:
-            copies.pop(segment.keys.pop(), None)
-
-
-def store(
-    buffers: list[memoryview], batch: object, segment: Segment | None = None, owners: list | None = None
-) -> list[Copy]:
-    """A copy of each buffer as it is now. Workers of one batch need only one comparison between them.
-
-    New copies go into the segment, or else into a new one. Each is kept as long as its buffer's owner lives,
-    or what stands in for that in `owners`.
-    """
+def segments_to_offer() -> list[Segment]:
+    """A new segment, and those whose copies may be used again. One that is mostly dead is given up."""
     with _storing:
         if len(_segments) >= _MOST_SEGMENTS:
-            _forget()
+            _segments.clear()
+        return [Segment(), *(each for each in _segments if 2 * each.live >= each.size)]
+
+
+def store(buffers: list[memoryview], segments: list[Segment], batch: Batch) -> list[Copy]:
+    """A copy of each buffer as it is now, in one of the segments. New copies go into the first."""
+    with _storing:
         copies, uses = [], Counter[tuple]()
-        for data, owner in zip(buffers, owners or map(owner_of, buffers), strict=True):
-            uses[id(owner), len(data)] += 1  # two views of one array must not become one memory
-            key = id(owner), len(data), uses[id(owner), len(data)]
-            copy = _copies.get(key)
-            if copy is None or not _is_current(copy, data, batch):
-                _drop(key)
-                copy = Copy(segment := segment or Segment(), data)
-                if owner is not None:
-                    copy.source = weakref.ref(owner, lambda _, key=key: _drop(key))  # type: ignore[misc]
-                    _copies[key] = copy
-                    segment.keys.add(key)
-                    _segments.add(segment)
-            if batch is not None:
-                copy.compared_for = weakref.ref(batch)
+        for data in buffers:
+            uses[place := _place_of(data)] += 1  # two buffers that are sent apart must not become one memory
+            key = place, uses[place]
+            copy = batch[key][0] if key in batch else _copies.get(key)
+            is_there = copy is not None and copy.segment in segments
+            if not (copy and is_there and (key in batch or copy.segment.holds(copy.offset, data))):
+                copy = _copies[key] = Copy(segments[0], data)
+                _segments.add(copy.segment)
+            batch[key] = copy, data
             copies.append(copy)
         return copies
-
-
-def _forget() -> None:
-    for segment in _segments:
-        segment.keys.clear()
-    _segments.clear()
-    _copies.clear()
 
 
 def _forget_in_child() -> None:
     global _storing
     _storing = threading.Lock()
-    _forget()
+    _segments.clear()
 
 
 at_fork(after_in_child=_forget_in_child)

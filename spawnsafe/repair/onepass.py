@@ -50,6 +50,8 @@ class Repair:
     def reducer_override(self, obj: object) -> Any:
         if type(obj) in _plain_classes:
             return NotImplemented
+        if (shortcut := self.context.shortcuts.get(type(obj))) and (reduction := shortcut(obj, self.context)):
+            return reduction
         if (
             (known := _named_code.get(id(obj)))
             and known[0].get(known[1]) is obj

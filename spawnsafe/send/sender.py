@@ -78,6 +78,11 @@ class PayloadSender(Sender):
             return settings.fix
         return snapshots.is_inherited(module, name)
 
+    def store(self, buffers: list[memoryview], segments: list[Any]) -> list[Any]:
+        from spawnsafe.send.leases import store_for
+
+        return store_for(self.payload, buffers, segments)
+
     def holds(self, obj: object) -> bool:
         if self._strong_references is None:
             self._strong_references = self._search_strong_references()
@@ -123,6 +128,8 @@ class PayloadSender(Sender):
             pickle.Pickler.dump(pickler, obj)
         finally:
             del pickler.reducer_override
+        while repair.context.when_pickled:
+            repair.context.when_pickled.pop()(self)
         if self.starting:
             self.seen += [obj for obj, _ in repair.reductions.values()]
 

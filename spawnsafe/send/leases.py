@@ -1,7 +1,7 @@
-"""Decides how long the store keeps its copy of a payload's buffer.
+"""Decides how long the stored copies of a payload's buffers are kept, and when they need no comparison.
 
-The store would watch the buffer's owner, but NumPy refuses to resize an array that has even a weak reference.
-So a lease stands in for it, held by the dataset, or else the Process, that it was last sent with.
+They cannot follow their originals' lives, as NumPy refuses to resize an array that has even a weak reference.
+So they are held by the dataset, or else the Process, that they were last sent with.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import weakref
 from multiprocessing.process import BaseProcess
 
 from spawnsafe.kinds.arrays import is_array
-from spawnsafe.kinds.store import Copy, owner_of, store
+from spawnsafe.kinds.store import Batch, Copy, Segment, segments_to_offer, store
 from spawnsafe.program.ownership import frames, own_attributes
 from spawnsafe.send import roots
 
@@ -25,43 +25,8 @@ _STARTERS: dict[tuple, tuple[str, str]] = {
     ("torch.utils.data.dataloader", "__init__"): ("_workers", "_num_workers"),
 }
 
-
-class Lease:
-    """Stands for whatever buffer lies at one place in memory."""
-
-
-class Batch:
-    """Workers that are being started together, and so share one comparison of each buffer with its copy."""
-
-    def __init__(self) -> None:
-        self._owners: weakref.WeakKeyDictionary[Lease, Any] = weakref.WeakKeyDictionary()
-
-    def admits(self, lease: Lease, data: memoryview) -> bool:
-        """False if the lease has stood for another buffer in this batch, one since freed."""
-        owner = owner_of(data)
-        if lease in self._owners:
-            return owner is not None and self._owners[lease]() is owner
-        self._owners[lease] = weakref.ref(lease if owner is None else owner)
-        return True
-
-
-_leases: weakref.WeakValueDictionary[tuple[int, int], Lease] = weakref.WeakValueDictionary()
 _held: dict[tuple[int, str], tuple[weakref.ref, list[Any]]] = {}  # by their holder's id, and what they are
 _batches: weakref.WeakKeyDictionary[Any, Batch] = weakref.WeakKeyDictionary()
-
-
-def _place_of(data: memoryview) -> tuple[int, int]:
-    """Where to look for an earlier copy. Only a comparison says whether that is still good."""
-    if numpy := sys.modules.get("numpy"):
-        return numpy.frombuffer(data, "B").__array_interface__["data"][0], len(data)
-    return id(data.obj), len(data)
-
-
-def _lease_for(data: memoryview, batch: Batch) -> Lease:
-    lease = _leases.get(place := _place_of(data))
-    while lease is None or not batch.admits(lease, data):
-        lease = _leases[place] = Lease()
-    return lease
 
 
 def holder_of(process: Any) -> object:
@@ -80,13 +45,13 @@ def _has_ended(holder: Any) -> bool:
     return holder._closed or getattr(holder._popen, "returncode", None) is not None
 
 
-def hold(what: str, leases: list[Any], holder: object) -> None:
+def hold(what: str, things: list[Any], holder: object) -> None:
     """Lets `holder` hold these in place of what it held, and releases what ended processes hold."""
     for key, (reference, _) in list(_held.items()):
         if _has_ended(reference()):
             _held.pop(key, None)
     key, forget = (id(holder), what), _held.pop  # the callback may run while the module is torn down
-    _held[key] = weakref.ref(holder, lambda _: forget(key, None)), leases
+    _held[key] = weakref.ref(holder, lambda _: forget(key, None)), things
 
 
 def more_will_start() -> bool:
@@ -99,15 +64,14 @@ def more_will_start() -> bool:
 
 
 def _batch_of(process: Any) -> Batch:
-    """It is forgotten with its last worker's start, and with it the weak references to the owners."""
+    """It is forgotten with its last worker's start, and with it the references to the buffers."""
     if (group := roots.batch_of(process)) is None:
-        return Batch()
-    return _batches.setdefault(group, Batch()) if more_will_start() else _batches.pop(group, Batch())
+        return {}
+    return _batches.setdefault(group, {}) if more_will_start() else _batches.pop(group, {})
 
 
-def store_for(process: BaseProcess, buffers: list[memoryview]) -> list[Copy]:
+def store_for(process: Any, buffers: list[memoryview], segments: list[Segment] | None = None) -> list[Copy]:
     """A stored copy of each buffer that this worker is sent."""
-    batch = _batch_of(process)
-    leases = [_lease_for(data, batch) for data in buffers]
-    hold("buffers", leases, holder_of(process))
-    return store(buffers, batch, owners=leases)
+    copies = store(buffers, segments or segments_to_offer(), _batch_of(process))
+    hold("memory" if segments else "buffers", copies, holder_of(process))
+    return copies
