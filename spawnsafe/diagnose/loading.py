@@ -15,7 +15,7 @@ from spawnsafe.diagnose.findings import type_name
 from spawnsafe.diagnose.locate import definition
 from spawnsafe.diagnose.search import Roots, Search
 from spawnsafe.diagnose.stub_unpickler import Stub, StubGraph
-from spawnsafe.kinds import classes, code, processes, tensors
+from spawnsafe.kinds import classes, code, processes, models
 from spawnsafe.kinds.classify import is_users_frame
 from spawnsafe.kinds.kind import Kind
 from spawnsafe.kinds.table import kinds_of
@@ -96,8 +96,8 @@ def explain_load(
     is_exception = isinstance(target, type) and issubclass(target, BaseException)
     if is_exception and index not in loaded and classes.has_builtin_hooks(target):
         return _of_kind(classes.EXCEPTION, path, label, where), None
-    if isinstance(target, type) and tensors.DISTRIBUTED in kinds_of(target):
-        kind = tensors.DISTRIBUTED
+    if isinstance(target, type) and models.DISTRIBUTED in kinds_of(target):
+        kind = models.DISTRIBUTED
         return Finding(path, kind.name, label, str(kind.why), kind.fix, kind.otherwise), None
     if isinstance(error, FileNotFoundError) and standard_name(name[0]) == "multiprocessing.synchronize":
         return _of_kind(processes.FREED, path, label, {}), None

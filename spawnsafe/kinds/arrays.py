@@ -30,6 +30,22 @@ def is_tensor(obj: object) -> bool:
     return issubclass(type(obj), getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
+def is_shared_tensor(obj: Any) -> bool:
+    is_made = is_tensor(obj) and "Uninitialized" not in type(obj).__name__
+    if not (is_made and obj.device.type == "cpu" and str(obj.layout) == "torch.strided" and obj.is_shared()):
+        return False
+    storage = obj.untyped_storage()
+    return is_in_torchs_shared_memory(storage) or getattr(storage, "filename", True) is not None
+
+
+def is_in_torchs_shared_memory(storage: Any) -> bool:
+    """`is_shared` is also true of any file that torch has mapped, even privately. That has no descriptor."""
+    try:
+        return storage.is_shared() and storage._get_shared_fd() != -1
+    except RuntimeError:  # it is shared by name
+        return True
+
+
 def bases(array: Any) -> list[Any]:
     """The array and all that it is a view of. The last one owns the memory."""
     chain = [array]
@@ -52,7 +68,7 @@ def views_shared_memory(array: Any, context: SendContext | None = None) -> bool:
     owner = chain[-1]
     if maps.is_map(owner):
         return maps.is_shared_map(owner, context)
-    return owner.is_shared() if is_tensor(owner) else is_shared_ctypes(owner)
+    return is_shared_tensor(owner) if is_tensor(owner) else is_shared_ctypes(owner)
 
 
 def _carry_view(array: Any, context: SendContext) -> Reduction:

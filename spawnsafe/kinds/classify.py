@@ -9,13 +9,12 @@ import pickle
 from collections.abc import Callable
 from types import FrameType, FunctionType
 
-from spawnsafe.kinds.arrays import is_array, views_shared_memory
+from spawnsafe.kinds.arrays import is_array, is_shared_tensor, views_shared_memory
 from spawnsafe.kinds.classes import FAILED_IN_LIBRARY, FAULTY_HOOK, FORWARDER, has_builtin_hooks
 from spawnsafe.kinds.kind import FAILS, Kind, SendContext, Sender, Unmovable, fails_alone
 from spawnsafe.kinds.last_resort import UNKNOWN
 from spawnsafe.kinds.processes import is_primitive
 from spawnsafe.kinds.table import kinds_of
-from spawnsafe.kinds.tensors import is_shared_tensor
 from spawnsafe.program.ownership import (
     class_name,
     defining_class,

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 import os
-from contextlib import suppress
 
 from spawnsafe.kinds import files
 from spawnsafe.kinds.kind import PER_PROCESS, Kind, SendContext, Unmovable, fails_alone
@@ -48,50 +46,6 @@ def _reopen_hdf5(identity: files.Identity, options: dict, name: str | None) -> A
     return file if name is None else file[name]
 
 
-def _carry_lmdb(environment: Any, context: SendContext) -> Reduction:
-    try:
-        flags, info, path = environment.flags(), environment.info(), environment.path()
-    except Exception:
-        raise Unmovable("it is closed") from None
-    if not flags["readonly"]:
-        raise Unmovable("it is open for writing")
-    options = {name: flags[name] for name in ("subdir", "readonly", "lock", "readahead", "meminit")}
-    # max_dbs cannot be read back, but it is only a ceiling.
-    options |= {"max_readers": info["max_readers"], "map_size": info["map_size"], "max_dbs": 128}
-    return _reopen_lmdb, (files.identify(path), options)
-
-
-_environments: dict[object, Any] = {}
-
-
-def _reopen_lmdb(identity: files.Identity, options: dict) -> Any:
-    """Opens the environment, or returns the one that is open: LMDB forbids a process a second."""
-    import lmdb
-
-    try:
-        _environments[identity].flags()
-    except (KeyError, lmdb.Error):
-        path = files.verify(identity)
-        _environments[identity] = _open_environment(path) or lmdb.open(path, create=False, **options)
-    return _environments[identity]
-
-
-def _open_environment(path: str) -> Any:
-    """The one that the worker's own import has opened. The collector knows only what holds it."""
-    import lmdb
-
-    held = gc.get_referents(*gc.get_objects())
-    held += gc.get_referents(
-        *(each for each in held if type(each) in (dict, tuple) and not gc.is_tracked(each))
-    )
-    for each in held:
-        if type(each) is lmdb.Environment:
-            with suppress(lmdb.Error, OSError):
-                if os.path.samefile(each.path(), path):
-                    return each
-    return None
-
-
 def _resource(name: str, types: str, why: str, **rest: Any) -> Kind:
     return Kind(name, types, why=why, fix="create it in the worker", edit=PER_PROCESS, **rest)
 
@@ -103,15 +57,6 @@ KINDS = [
         "an open HDF5 file belongs to the process that opened it",
         carry=_carry_hdf5,
         parts=lambda node: (),
-        traits="reopens",
-    ),
-    _resource(
-        "LMDB environment",
-        "builtins.Environment lmdb.cffi.Environment lmdb.Environment lmdb.cpython.Environment",
-        "an open environment belongs to the process that opened it",
-        when=lambda environment, context: hasattr(type(environment), "reader_check"),
-        carry=_carry_lmdb,
-        parts=lambda environment: (),
         traits="reopens",
     ),
     _resource(

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 
 from spawnsafe.kinds import maps, memory
-from spawnsafe.kinds.arrays import is_tensor
-from spawnsafe.kinds.kind import FINE, LOAD_MAY_FAIL, Call, Kind, SendContext
+from spawnsafe.kinds.arrays import is_in_torchs_shared_memory, is_shared_tensor
+from spawnsafe.kinds.kind import FINE, Call, Kind, SendContext
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -15,11 +15,6 @@ if TYPE_CHECKING:
     from spawnsafe.kinds.kind import Reduction
 
 _SENDABLE_DEVICES = ("cpu", "cuda", "meta")
-
-
-def is_shared_tensor(obj: Any) -> bool:
-    is_made = is_tensor(obj) and "Uninitialized" not in type(obj).__name__
-    return is_made and obj.device.type == "cpu" and str(obj.layout) == "torch.strided" and obj.is_shared()
 
 
 def memory_of(storage: Any) -> Any:
@@ -44,6 +39,8 @@ def _carry_tensor(tensor: Any, context: SendContext) -> Reduction:
     if type(tensor) is sys.modules["torch"].Tensor and (reduction := _carry_if_bare(tensor, context)):
         context.shortcuts[type(tensor)] = _carry_if_bare
         return reduction
+    if tensor.is_mkldnn:
+        return sys.modules["torch"].Tensor.to_mkldnn, (tensor.to_dense(),)
     reduction = tensor.__reduce_ex__(context.protocol)
     return (
         reduction if tensor.grad is None else (_with_grad, (Call(reduction[0], *reduction[1]), tensor.grad))
@@ -78,11 +75,11 @@ def _suits_a_forked_worker(storage: Any, context: SendContext) -> bool:
     """Whether we can give it as fork would. torch would move it, also off a file that it shares."""
     if not context.sender.replaces_fork or storage.device.type != "cpu":
         return False
-    if storage.is_shared() and not getattr(storage, "filename", None):
+    if _is_torchs_own(storage):
+        return True
+    if is_in_torchs_shared_memory(storage):
         return False
-    is_shared = storage.is_shared() or (
-        not _is_torchs_own(storage) and maps.is_written_jointly(storage.data_ptr(), context)
-    )
+    is_shared = getattr(storage, "filename", None) or maps.is_written_jointly(storage.data_ptr(), context)
     return not is_shared or maps.shared_place(storage.data_ptr(), context) is not None
 
 
@@ -114,15 +111,6 @@ def _same(obj: object) -> object:
 def _is_on_other_device(tensor: Any, context: SendContext) -> bool:
     return _has_torchs_reducer(tensor, context) and tensor.device.type not in _SENDABLE_DEVICES
 
-
-DISTRIBUTED = Kind(
-    "distributed training",
-    "torch.nn.parallel.distributed.DistributedDataParallel",
-    why="it belongs to a process group, of which a worker is no member",
-    fix="keep it out of what the worker is given, or send its `.module`",
-    when=lambda model, context: context.starting,
-    plain_python=LOAD_MAY_FAIL,
-)
 
 KINDS = [
     Kind(
@@ -161,5 +149,4 @@ KINDS = [
         plain_python=FINE,
         traits="subclass reducer",
     ),
-    DISTRIBUTED,
 ]
