@@ -15,7 +15,7 @@ from spawnsafe.diagnose.findings import type_name
 from spawnsafe.diagnose.locate import definition
 from spawnsafe.diagnose.search import Roots, Search
 from spawnsafe.diagnose.stub_unpickler import Stub, StubGraph
-from spawnsafe.kinds import classes, code, processes, models
+from spawnsafe.kinds import classes, code, models, processes
 from spawnsafe.kinds.classify import is_users_frame
 from spawnsafe.kinds.kind import Kind
 from spawnsafe.kinds.table import kinds_of

@@ -14,7 +14,7 @@ from spawnsafe.kinds.kind import PER_PROCESS, Kind, SendContext, Unmovable
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable, Iterator
     from typing import Any
 
     from spawnsafe.kinds.kind import Reduction
@@ -24,11 +24,7 @@ _environments: dict[object, Any] = {}
 
 
 def _carry_environment(environment: Any, context: SendContext) -> Reduction:
-    try:
-        is_read_only = environment.flags()["readonly"]
-    except Exception:
-        raise Unmovable("it is closed") from None
-    if not is_read_only:
+    if not environment.flags()["readonly"]:
         raise Unmovable("it is open for writing")
     return _reopen, _how_to_read(environment)
 
@@ -72,7 +68,7 @@ def _open_environments() -> Iterator[Any]:
         if type(each) is lmdb.Environment:
             yield each
         elif type(each) is lmdb.Transaction:
-            with suppress(Unmovable, OSError):
+            with suppress(lmdb.Error, Unmovable, OSError):
                 yield _fields_of(each)[0]
 
 
@@ -102,10 +98,7 @@ def _fields_of(transaction: Any) -> list[Any]:
     """Its environment and its database."""
     import ctypes
 
-    try:
-        transaction.id()
-    except sys.modules["lmdb"].Error:
-        raise Unmovable("it has ended") from None
+    transaction.id()  # one that has ended raises, and may have let go of them
     return [ctypes.cast(_words_of(transaction)[each], ctypes.py_object).value for each in _field_numbers()]
 
 
@@ -155,8 +148,15 @@ def _begin(identity: files.Identity, options: dict, name: bytes | None, state: i
     return transaction
 
 
-def _kind(name: str, cls: str, carry: Any) -> Kind:
+def _kind(name: str, cls: str, carry: Callable[[Any, SendContext], Reduction]) -> Kind:
     """The compiled classes say that they are built in, as other packages' of the same name may."""
+
+    def carry_if_open(obj: Any, context: SendContext) -> Reduction:
+        try:
+            return carry(obj, context)
+        except (sys.modules["lmdb"].Error, OSError):
+            raise Unmovable("it is closed, or its environment cannot be read now") from None
+
     return Kind(
         name,
         f"builtins.{cls} lmdb.{cls} lmdb.cpython.{cls}" + " lmdb.cffi.Environment" * (cls == "Environment"),
@@ -164,7 +164,7 @@ def _kind(name: str, cls: str, carry: Any) -> Kind:
         fix="create it in the worker",
         edit=PER_PROCESS,
         when=lambda obj, context: type(obj) is getattr(sys.modules.get("lmdb"), cls, None),
-        carry=carry,
+        carry=carry_if_open,
         parts=lambda obj: (),
         traits="reopens",
     )

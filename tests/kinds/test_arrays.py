@@ -1,4 +1,4 @@
-"""Arrays that view shared memory."""
+"""Arrays that view shared memory, or one another."""
 
 import pytest
 
@@ -27,3 +27,11 @@ def test_a_view_on_a_queue_is_a_snapshot_as_under_fork(run):
         """,
         "--fix",
     ).printed("[0]").quietly()
+
+
+@pytest.mark.posix
+@pytest.mark.needs("numpy")
+def test_private_arrays_overlap_as_under_fork(run):
+    forked = run("private_views.py", method="fork")
+    assert forked.code == 0, forked.err
+    run("private_views.py", "--fix").printed(*forked.out.splitlines()).quietly()

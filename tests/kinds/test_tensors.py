@@ -101,25 +101,29 @@ def test_stores_keep_their_options_and_are_opened_once(run):
         """
         import h5py, lmdb
         h5py.File("a.h5", "w").close()
-        with lmdb.open("db") as environment, environment.begin(write=True) as writing:
+        with lmdb.open("db", max_dbs=2) as environment, environment.begin(write=True) as writing:
             writing.put(b"key", b"value")
+            for name in (b"images", b"labels"):
+                writing.put(b"key", name, db=environment.open_db(name, writing))
         """
     ).printed()
     run(
         """
         import h5py, lmdb
-        OPENED = lmdb.open("db", readonly=True, lock=False)
+        OPENED = lmdb.open("db", readonly=True, lock=False, max_dbs=2)
 
-        def work(file, environment):
+        def work(file, environment, database, transaction):
             access = file.id.get_access_plist()
             print(access.get_cache()[1], access.get_file_locking()[0])
             print(environment is OPENED, environment.begin().get(b"key"))
+            print(environment.begin().get(b"key", db=database), transaction.get(b"key").tobytes())
 
         if __name__ == "__main__":
             file = h5py.File("a.h5", locking=False, rdcc_nslots=1009)
-            worker = mp.Process(target=work, args=(file, OPENED))
+            images, labels = OPENED.open_db(b"images"), OPENED.open_db(b"labels")
+            worker = mp.Process(target=work, args=(file, OPENED, images, OPENED.begin(labels, buffers=True)))
             worker.start()
             worker.join()
         """,
         "--fix",
-    ).printed("1009 0", "True b'value'")
+    ).printed("1009 0", "True b'value'", "b'images' b'labels'")

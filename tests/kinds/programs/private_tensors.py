@@ -15,9 +15,12 @@ class Images(Dataset):
         self.rows = list(self.pixels)
         self.tokens = [torch.tensor([number]) for number in range(600)]
         self.crops = [torch.ones(2048) for _ in range(600)]
-        self.labels = np.zeros(3, np.float32)
-        self.targets = torch.from_numpy(self.labels[:2])
+        labels = np.zeros(3, np.float32)
+        self.targets = torch.from_numpy(labels[:2])  # before its array, and before a smaller view of that
+        self.first, self.labels = labels[:1], labels
         self.flat = self.pixels[:, 1:].numpy()
+        self.flat.flags.writeable = False
+        self.norm = torch.nn.utils.parametrizations.orthogonal(torch.nn.Linear(1, 1))
         self.visits = torch.zeros(1).share_memory_()
 
     def __len__(self):
@@ -28,7 +31,9 @@ class Images(Dataset):
         self.crops[index] += 1
         self.visits += 1
         self.labels[index] = 0.5
-        assert self.targets[index] == 0.5 and self.flat[index, 0] == 1
+        assert self.targets[index] == self.first[0] == 0.5
+        assert self.flat[index, 0] == 1 and not self.flat.flags.writeable
+        assert self.norm.weight.abs() == 1
         return self.rows[index][0] + sum(self.tokens)[0] + sum(crop[-1] for crop in self.crops)
 
 
@@ -49,6 +54,7 @@ def sorts():
         "half": torch.arange(5000, dtype=torch.bfloat16)[7::1000],
         "numpy": torch.from_numpy(np.arange(2000))[-2:],
         "named": named,
+        "file": torch.from_file(__file__, shared=False, size=4, dtype=torch.uint8),
     }
 
 
