@@ -11,12 +11,16 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
+from spawnsafe.program.bytecode import operands
+
 LOAD, STORE, CHANGE, CALL, TEST, RETURN, LEAVE = range(7)
 # The methods with which built-in containers, queues and context variables are changed.
 MUTATORS = frozenset(
     "add append appendleft clear discard extend extendleft fill insert pop popitem popleft put put_nowait"
     " remove reverse set setdefault sort update".split()
 )
+_WRITING_CALLS = MUTATORS | {"setattr"}
+_ITEM_WRITES = {dis.opmap.get(name) for name in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")}
 _NO_RESULT = ("POP_", "STORE_", "DELETE_", "JUMP", "NOP", "NOT_TAKEN", "RESUME", "EXTENDED", "KW_", "TO_BOOL")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 _SWAPS = {"ROT_TWO": 2, "ROT_THREE": 3, "ROT_FOUR": 4}  # Python 3.10
@@ -156,6 +160,14 @@ def actions_of(code: CodeType) -> list[Action]:
         return is_variable and action.kind in (STORE, CHANGE)
 
     return [action for action in _Reader(code).actions if not is_private(action)]
+
+
+def may_write(code: CodeType, name: str) -> bool:
+    """A quick test of whether the code's actions could store to this name, or change what it stands for."""
+    if name in code.co_freevars or not _WRITING_CALLS.isdisjoint(code.co_names):
+        return True
+    is_stored = any(name in operands(code, each) for each in ("STORE_ATTR", "STORE_GLOBAL"))
+    return is_stored or not _ITEM_WRITES.isdisjoint(code.co_code[::2])
 
 
 def branches(actions: list[Action], test: Action) -> list[list[Action]]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import linecache
+import re
 from collections.abc import Iterator
 
 from spawnsafe.program import reimport
@@ -54,6 +55,12 @@ def _scopes(filename: str, skipped: set[tuple[str, int]]) -> Iterator[tuple[bool
                 yield node.name not in called_on_import, shared, body
 
 
+def _mentions(filename: str, names: list[str]) -> bool:
+    """Spares the parsing of most files."""
+    text = "".join(linecache.getlines(filename))
+    return any(re.search(rf"\b{re.escape(name)}\b", text) for name in names if name in text)
+
+
 def likeliest(
     path: list[str], files: list[str], workers: set[tuple[str, int]], calls: tuple[str, ...] = ()
 ) -> tuple[bool, Place | None]:
@@ -63,7 +70,7 @@ def likeliest(
     """
     best: tuple = (False, 0, None)
     for filename in files:
-        if not any(name in line for line in linecache.getlines(filename) for name in path):
+        if not _mentions(filename, path):
             continue
         for is_later, variables, nodes in _scopes(filename, workers):
             if not is_later and (calls or filename != files[0]):
@@ -83,7 +90,7 @@ def likeliest(
 def first_use(names: list[str], files: list[str], *, stores_only: bool) -> Place | None:
     """The first line outside the import that uses one of these names; with `stores_only`, that writes it."""
     for filename in files:
-        if any(name in line for line in linecache.getlines(filename) for name in names):
+        if _mentions(filename, names):
             for node in (
                 node for is_later, _, nodes in _scopes(filename, set()) if is_later for node in nodes
             ):

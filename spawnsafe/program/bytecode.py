@@ -9,54 +9,74 @@ from types import CodeType
 
 _OPTIMIZED = 1
 _FLAG_BITS = {"LOAD_GLOBAL": int(sys.version_info >= (3, 11)), "LOAD_ATTR": int(sys.version_info >= (3, 12))}
+_ATTRIBUTE_LOADS = [name for name in ("LOAD_ATTR", "LOAD_METHOD") if opmap.get(name, 256) < 256]
 
 
-def _operands(code: CodeType, instructions: bytes, name: str) -> set[str]:
+def operands(code: CodeType, name: str) -> set[str]:
+    """The names that are given to instructions of this sort."""
+    instructions, names, opcode, shift = code.co_code, code.co_names, opmap[name], _FLAG_BITS.get(name, 0)
     found, opcodes = set(), instructions[::2]
-    at = opcodes.find(opmap[name])
+    at = opcodes.find(opcode)
     while at >= 0:
         index = instructions[2 * at + 1]
         if at and opcodes[at - 1] == EXTENDED_ARG:
             index |= instructions[2 * at - 1] << 8
-        found.add(code.co_names[index >> _FLAG_BITS.get(name, 0)])
-        at = opcodes.find(opmap[name], at + 1)
+        found.add(names[index >> shift])
+        at = opcodes.find(opcode, at + 1)
     return found
 
 
 class Usage:
     """The names in a function, and in the functions and classes nested in it."""
 
+    __slots__ = ("_code", "imports", "names", "reads")
+
     def __init__(self, code: CodeType) -> None:
-        instructions = code.co_code
-        self.names = set(code.co_names)  # with the strings that could be given to getattr
-        self.reads = _operands(code, instructions, "LOAD_GLOBAL")
+        self.names = names = set(code.co_names)  # with the strings that could be given to getattr
+        self.reads = operands(code, "LOAD_GLOBAL")
         if not code.co_flags & _OPTIMIZED:
-            self.reads |= _operands(code, instructions, "LOAD_NAME")
+            self.reads |= operands(code, "LOAD_NAME")
+        self.imports = _IMPORT_NAME in code.co_code[::2]
         self._code = code
-        self.imports = opmap["IMPORT_NAME"] in instructions[::2]
         for constant in code.co_consts:
             if type(constant) is str:
                 if len(constant) < 80:
-                    self.names.add(constant)
+                    names.add(constant)
             elif type(constant) is CodeType:
                 inner = Usage(constant)
-                self.names |= inner.names
+                names |= inner.names
                 self.reads |= inner.reads
                 self.imports |= inner.imports
 
     def attributes(self) -> set[str]:
         """The names, less those that stand only for a global: `open()` calls no method named `open`."""
-        loads = (name for name in ("LOAD_ATTR", "LOAD_METHOD") if opmap.get(name, 256) < 256)
-        both = set().union(*(_operands(self._code, self._code.co_code, name) for name in loads))
-        inner = (usage_of(each).attributes() for each in self._code.co_consts if type(each) is CodeType)
-        return (self.names - self.reads).union(both, *inner)
+        found = self.names - self.reads
+        for code in nested(self._code):
+            for name in _ATTRIBUTE_LOADS:
+                found |= operands(code, name)
+        return found
 
 
 usage_of = lru_cache(maxsize=1 << 16)(Usage)
 
+_IMPORT_NAME = opmap["IMPORT_NAME"]
 _STORE_ATTR, _STORE_SUBSCR = opmap["STORE_ATTR"], opmap["STORE_SUBSCR"]
 _DELETES = {opmap[name] for name in ("DELETE_NAME", "DELETE_GLOBAL", "DELETE_ATTR")}
 _NAMED_LOADS = {opmap[name]: name for name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR")}
+
+
+def mentions(code: CodeType, names: set[str]) -> bool:
+    """Whether the code, or that inside it, has any of these for a name or a string."""
+    if not names.isdisjoint(code.co_names):
+        return True
+    for constant in code.co_consts:
+        if (
+            constant in names
+            if type(constant) is str
+            else type(constant) is CodeType and mentions(constant, names)
+        ):
+            return True
+    return False
 
 
 def may_store(code: CodeType) -> tuple[bool, bool]:
@@ -66,7 +86,7 @@ def may_store(code: CodeType) -> tuple[bool, bool]:
 
 
 def rebound_globals(code: CodeType) -> set[str]:
-    return _operands(code, code.co_code, "STORE_GLOBAL")
+    return operands(code, "STORE_GLOBAL")
 
 
 def may_delete(code: CodeType) -> set[str]:
@@ -82,7 +102,7 @@ def stored_attributes(code: CodeType) -> dict[str, set[str]]:
     """
     found: dict[str, set[str]] = {}
     instructions, receiver, extension = code.co_code, None, 0
-    variable = "" if opmap["IMPORT_NAME"] in instructions[::2] else None
+    variable = "" if _IMPORT_NAME in instructions[::2] else None
     for opcode, operand in zip(instructions[::2], instructions[1::2], strict=True):
         index, extension = operand | extension, (operand | extension) << 8 if opcode == EXTENDED_ARG else 0
         if opcode == _STORE_ATTR and receiver is not None:
@@ -97,6 +117,6 @@ def stored_attributes(code: CodeType) -> dict[str, set[str]]:
 def nested(code: CodeType) -> list[CodeType]:
     """The code, and that of the functions and classes inside it."""
     found = [code]
-    for each in found:
+    for each in found if CodeType in map(type, code.co_consts) else ():
         found += [constant for constant in each.co_consts if type(constant) is CodeType]
     return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from functools import cache
 from types import ModuleType
 
 from spawnsafe.program.ownership import (
@@ -25,11 +26,14 @@ _LAUNCHERS = frozenset(
 
 
 def is_program_file(name: str, filename: str) -> bool:
+    return _is_program_file(name, filename, settings.packages)
+
+
+@cache
+def _is_program_file(name: str, filename: str, packages: tuple[str, ...]) -> bool:
     if name in ("sitecustomize", "usercustomize"):  # they set up each interpreter for itself
         return False
-    is_named = bool(settings.packages) and any(
-        f"{name}.".startswith(f"{each}.") for each in settings.packages
-    )
+    is_named = any(f"{name}.".startswith(f"{each}.") for each in packages)
     return (is_named or is_users_file(filename)) and not filename.endswith((".so", ".pyd"))
 
 
@@ -43,7 +47,7 @@ def is_program_module(name: object) -> bool:
         if type(filename) is not str:
             return True
     if type(filename) is str:
-        return is_program_file(name, filename)
+        return _is_program_file(name, filename, settings.packages)
     if type(namespace.get("__path__")).__name__ == "_NamespacePath":
         return all(map(is_users_file, [f"{folder}/" for folder in namespace["__path__"]._path]))
     return not namespace and is_users_module(name)
@@ -72,12 +76,13 @@ _holders: dict[int, str] = {}  # for the id of each global outside the program, 
 
 def library_name(obj: object) -> tuple[str, str] | None:
     """The module outside the program that holds this object, and the name that it has there."""
+    global _holders
     if len(_indexed) != len(sys.modules):
         modules, holders = sys.modules.copy(), {}
         for name in reversed(modules):
             if name not in _indexed and name not in MAIN_NAMES and not is_program_module(name):
                 holders.update(dict.fromkeys(map(id, list(module_vars(modules[name]).values())), name))
-        _holders.update(holders | _holders)
+        _holders = holders | _holders if _holders else holders
         _indexed.clear()
         _indexed.update(modules)
     if module := _holders.get(id(obj)):

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
-import gc
 import os
 import sys
 import threading
 from functools import cache
-from types import FrameType, FunctionType, ModuleType
+from types import FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
+
+from spawnsafe.system import collector
 
 MAIN_NAMES = ("__main__", "__mp_main__")
 ATOMS = frozenset({str, int, float, bool, bytes, type(None)})  # they hold nothing, and never change
 
 _NOT_INSTANTIABLE, _IMMUTABLE_TYPE, _HEAP_TYPE = 1 << 7, 1 << 8, 1 << 9
+# The descriptors themselves, which a metaclass or a module's class cannot hide.
+_read_module, _read_qualname, _read_mro = (
+    vars(type)[f"__{n}__"].__get__ for n in ("module", "qualname", "mro")
+)
+_read_module_dict = vars(ModuleType)["__dict__"].__get__
 _STANDARD = os.path.dirname(os.__file__) + os.sep
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
@@ -30,13 +36,14 @@ def is_standard_file(filename: str) -> bool:
     )
 
 
+@cache
 def is_users_file(filename: str) -> bool:
     return not is_installed_file(filename) and not is_standard_file(filename)
 
 
 def module_vars(module: object) -> dict:
     """A module's namespace, read without waking a lazy module."""
-    return ModuleType.__getattribute__(module, "__dict__") if issubclass(type(module), ModuleType) else {}
+    return _read_module_dict(module) if issubclass(type(module), ModuleType) else {}
 
 
 def is_users_module(name: object) -> bool:
@@ -56,13 +63,13 @@ def is_installed_module(name: object) -> bool:
 
 def class_module(cls: type) -> str:
     try:
-        return str(type.__dict__["__module__"].__get__(cls))  # a metaclass may hide the attribute
+        return str(_read_module(cls))
     except AttributeError:
         return "builtins"
 
 
 def class_name(cls: type) -> str:
-    return str(type.__dict__["__qualname__"].__get__(cls))
+    return str(_read_qualname(cls))
 
 
 def dotted_name(cls: type) -> str:
@@ -83,7 +90,7 @@ def is_users_class(cls: type) -> bool:
 
 
 def mro(cls: type) -> tuple[type, ...]:
-    return tuple(type.__dict__["__mro__"].__get__(cls))
+    return tuple(_read_mro(cls))
 
 
 def is_heap_type(cls: type) -> bool:
@@ -100,7 +107,10 @@ def is_compiled(cls: type) -> bool:
 
 def defining_class(cls: type, name: str) -> type | None:
     """The class that gives `cls` this attribute. None of the user's code runs."""
-    return next((base for base in mro(cls) if name in base.__dict__), None)
+    for base in _read_mro(cls):
+        if name in base.__dict__:
+            return base
+    return None
 
 
 def class_attribute(cls: type, name: str) -> object:
@@ -111,7 +121,7 @@ def class_attribute(cls: type, name: str) -> object:
 def own_attributes(obj: object) -> dict:
     """An instance's `__dict__`, read without running its `__getattribute__` or a property."""
     descriptor = class_attribute(type(obj), "__dict__")
-    if type(descriptor).__name__ not in ("getset_descriptor", "member_descriptor"):
+    if type(descriptor) not in (GetSetDescriptorType, MemberDescriptorType):
         return {}
     attributes = descriptor.__get__(obj)  # type: ignore[attr-defined]
     return attributes if issubclass(type(attributes), dict) else {}
@@ -120,13 +130,8 @@ def own_attributes(obj: object) -> dict:
 def other_stacks() -> dict[int, list[FrameType]]:
     """Every thread's stack, by its ident."""
     # In Python 3.11 a collection during `f_back` can let the other thread return, which crashes.
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
+    with collector.paused():
         return {ident: frames(frame) for ident, frame in sys._current_frames().items()}
-    finally:
-        if was_on:
-            gc.enable()
 
 
 def main_stack() -> list[FrameType]:

@@ -11,10 +11,10 @@ from spawnsafe.program.modules import is_program_class, library_name
 from spawnsafe.program.namespaces import LAZY_IMPORT, find
 from spawnsafe.program.ownership import defining_class
 from spawnsafe.state import table
-from spawnsafe.state.forms import CONTENT, layout
+from spawnsafe.state.forms import CONTAINERS, CONTENT, layout
 from spawnsafe.state.outside.library import Library
 from spawnsafe.state.table import FORMS, NAMESPACE
-from spawnsafe.system import settings
+from spawnsafe.system import collector, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -46,10 +46,13 @@ def is_unpatched(obj: Any, module: str, qualified: str) -> bool:
     return is_definition and (obj.__module__, obj.__qualname__) == (module, qualified)
 
 
+def _is_plain_function(name: tuple, own: Any) -> bool:
+    is_bare = type(own) is FunctionType and not own.__dict__
+    return is_bare and name == (own.__module__, own.__qualname__, own.__code__.co_firstlineno)
+
+
 def _is_named(name: tuple, own: Any) -> bool:
     module, qualified, check = name
-    if type(check) is int:
-        return False  # another function
     if check == table.UNPATCHED:
         return is_unpatched(own, module, qualified)
     found = find(module, qualified)
@@ -83,10 +86,12 @@ class Comparison:
             return owner + slot[1] if slot[1][0] == "." else f"{owner}: {slot[1].strip()}"
         return slot[1] if owner == "__main__" else f"{owner}.{slot[1]}"
 
+    @collector.paused()
     def compare(self, modules: list[str], slots: Iterable[Slot] = ()) -> list[Slot]:
         """Goes through these modules and slots, and returns the slots that differ anywhere inside."""
         self._edges: list[tuple[int, Any, int, Any]] = []
         self._found: defaultdict[int, list] = defaultdict(list)
+        self._named: dict[tuple, object] = {}  # the names that have been looked up
         for name in modules:
             node = self.table.modules[name]
             module: Any = sys.modules[name]
@@ -135,7 +140,7 @@ class Comparison:
             elif node not in needed:
                 self._taken.pop(id(self.objects.pop(node)), None)
                 self.own_parts.pop(node, None)
-        self._edges = []
+        self._edges, self._named = [], {}
 
     def _pair_all(self) -> None:
         """Matches first the objects that agree, so that `CURRENT = PROFILES["b"]` does not take "a" for
@@ -190,7 +195,8 @@ class Comparison:
                 return {}, [], []
             elif FORMS[form].head(own) != head:
                 return None
-            if form != NAMESPACE and name[:9] != "builtins." and self._is_libraries(node, own):
+            is_librarys_class = form != NAMESPACE and name[:9] != "builtins."
+            if is_librarys_class and node not in self.table.in_settings and self._is_libraries(node, own):
                 return None
             own_parts = FORMS[form].parts(own)
         except Exception:
@@ -207,32 +213,28 @@ class Comparison:
         differing, pairs = [], []
         for key, reference in parts.items():
             own = own_parts.get(key, MISSING)
+            if reference is own:
+                continue
             if type(reference) is not tuple:
-                same = reference is own or reference is ... or _is_same_atom(reference, own)
-            elif (
-                type(own) is FunctionType
-                and not own.__dict__
-                and reference
-                == (
-                    own.__module__,
-                    own.__qualname__,
-                    own.__code__.co_firstlineno,
-                )
-            ):
-                continue  # by far the most common part
-            elif len(reference) == 3:
-                same = _is_named(reference, own) or type(own) is LAZY_IMPORT
-            elif len(reference) == 2:
-                same = _is_same_atom(reference[1], own)
-            else:
+                same = reference is ... or _is_same_atom(reference, own)
+            elif len(reference) == 1:
                 pairs.append((node, key, reference[0], own))
                 continue
+            elif len(reference) == 2:
+                same = _is_same_atom(reference[1], own)
+            elif type(reference[2]) is int:
+                same = _is_plain_function(reference, own) or type(own) is LAZY_IMPORT
+            elif same := self._named.get(reference, reference) is own or _is_named(reference, own):
+                self._named[reference] = own
+            else:
+                same = type(own) is LAZY_IMPORT
             if not same and not self._is_alike(node, key, own):
                 differing.append(key)
-        if only is None and parts.keys() != own_parts.keys():
-            differing += [key for key in own_parts if key not in parts]
-        elif form == table.OBJECT and not differing and list(parts) != list(own_parts):
-            differing.append(ORDER)
+        if only is None and list(parts) != list(own_parts):
+            if parts.keys() != own_parts.keys():
+                differing += [key for key in own_parts if key not in parts]
+            elif form == table.OBJECT and not differing:
+                differing.append(ORDER)
         if form == NAMESPACE and (note := self.table.notes.get(node)) and note[1]:
             differing = [key for key in differing if key not in note[1]]
             pairs = [pair for pair in pairs if pair[1] not in note[1]]
@@ -255,6 +257,8 @@ class Comparison:
             self._offers += [(child, each) for _, _, child, each in pairs if each is not MISSING]
         if (
             self.rows[node][0] == table.OBJECT
+            and self._fix
+            and type(own) not in CONTAINERS
             and defining_class(type(own), "__del__")
             and is_program_class(type(own))
         ):

@@ -10,7 +10,6 @@ from functools import partial
 from types import BuiltinMethodType, GeneratorType, MethodType, ModuleType
 
 from spawnsafe.kinds.kind import Unmovable
-from spawnsafe.kinds.tensors import memory_of
 from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.ownership import (
     ATOMS,
@@ -240,6 +239,8 @@ class Buffer(Form):
 
     def content(self, value: Any) -> Any:
         if hasattr(value, "data_ptr"):
+            from spawnsafe.kinds.tensors import memory_of
+
             return memoryview(memory_of(value)).cast("B")
         return memoryview(value.reshape(-1, order="A").view("B") if hasattr(value, "flags") else value)
 

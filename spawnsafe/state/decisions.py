@@ -33,10 +33,13 @@ class Decisions:
         due = [slot for slot in undecided if self._is_read(slot)]
         for slot in due:
             del undecided[slot]
-        paths = {
-            slot: list(comparison.differences(slot)) for slot in due if slot[0] not in comparison.libraries
+        paths: dict = {
+            slot: comparison.differences(slot) for slot in due if slot[0] not in comparison.libraries
         }
-        own = self._keep_own(self._merge, paths, settings) if self._merge else set()
+        own: set[Path] = set()
+        if self._merge:
+            paths = {slot: list(each) for slot, each in paths.items()}
+            own = self._keep_own(self._merge, paths, settings)
         is_script_by_value = "__file__" not in globals_of("__main__")  # which has been announced as a whole
         for slot in due:
             if slot[0] in comparison.libraries:

@@ -2,11 +2,23 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Iterable
 from types import CodeType, FunctionType
 from typing import Any
 
-from spawnsafe.program.actions import CALL, CHANGE, LOAD, RETURN, STORE, TEST, Action, actions_of, branches
+from spawnsafe.program.actions import (
+    CALL,
+    CHANGE,
+    LOAD,
+    RETURN,
+    STORE,
+    TEST,
+    Action,
+    actions_of,
+    branches,
+    may_write,
+)
 from spawnsafe.program.bytecode import nested, stored_attributes, usage_of
 from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.namespaces import functions_behind
@@ -19,6 +31,7 @@ from spawnsafe.state.outside.setting import Setting
 from spawnsafe.state.table import node_of
 
 Path = tuple[tuple[int, Any], ...]
+Function = tuple[CodeType, dict]  # with its globals
 _MAKE_DESCRIPTORS = frozenset(
     "open dup pipe pipe2 openpty mkstemp fileno eventfd memfd_create detach".split()
 )
@@ -59,8 +72,9 @@ class WorkersCode:
 
     def __init__(self, reach: Reach, comparison: Comparison) -> None:
         self.reach, self.comparison = reach, comparison
-        self._writes: dict[tuple, list[Action]] = {}
-        self._functions = [(each, names) for code, names in reach.code.values() for each in nested(code)]
+        self._writes: dict[str, list[Action]] = {}
+        self.judged: set[tuple[int, Any]] = set()  # differences that one of their paths has been warned of
+        self._index: dict[object, list[Function]] = {}
 
     def steps(self, path: Path) -> list[tuple[str | None, bool]]:
         rows = self.comparison.rows
@@ -73,23 +87,27 @@ class WorkersCode:
             if rows[node][0] != table.RECIPE
         ]
 
-    def functions_naming(self, names: Iterable[str | None]) -> list[tuple[CodeType, dict]]:
-        wanted = set(names)
-        return [
-            (code, namespace)
-            for code, namespace in self._functions
-            if not wanted.isdisjoint(
-                [*code.co_names, *code.co_freevars, *(c for c in code.co_consts if type(c) is str)]
-            )
-        ]
+    def functions_naming(self, names: Iterable[str | None]) -> list[Function]:
+        """Those that have one of these names, or use it for a global, an attribute or a string."""
+        if not self._index:
+            index = self._index = defaultdict(list)
+            for outer, namespace in self.reach.code.values():
+                for code in nested(outer):
+                    function, texts = (code, namespace), [c for c in code.co_consts if type(c) is str]
+                    for name in {code.co_name, *code.co_names, *code.co_freevars, *texts}:
+                        index[name].append(function)
+        return list({id(each): each for name in names for each in self._index.get(name, ())}.values())
+
+    def _functions_called(self, name: str) -> list[CodeType]:
+        return [code for code, _ in self.functions_naming([name]) if code.co_name == name]
 
     def writes(self, path: Path) -> list[Action]:
         steps = self.steps(path)
-        key = tuple(steps)
-        if key not in self._writes:
-            codes = [code for code, _ in self.functions_naming(name for name, _ in steps)]
-            self._writes[key] = Writes(a for code in codes for a in actions_of(code)).to(steps)
-        return self._writes[key]
+        names = [name for name in dict(steps) if name]
+        for name in names - self._writes.keys():
+            writers = (code for code, _ in self.functions_naming([name]) if may_write(code, name))
+            self._writes[name] = Writes(a for code in writers for a in actions_of(code)).by_name.get(name, [])
+        return Writes(each for name in names for each in self._writes[name]).to(steps)
 
     def library_writes(self, path: Path) -> bool:
         """Whether a method that is called on a library's object, such as `register`, writes this part."""
@@ -163,26 +181,22 @@ class WorkersCode:
 
     def _called_by(self, branch: list[Action], namespace: dict) -> list[Action]:
         """The actions of the worker's functions that these call by name, at any depth."""
-        by_name: dict[str, list[CodeType]] = {}
-        for code, _ in self._functions:
-            by_name.setdefault(code.co_name, []).append(code)
-        found = list(branch)
+        found, followed = list(branch), set[str]()
         for action in found:
             if action.kind in (CALL, LOAD):
                 target = namespace.get(action.path[-1])
                 names = CONSTRUCTORS if issubclass(type(target), type) else [action.path[-1]]
                 names = [target.__name__, *names] if type(target) is FunctionType else names
-                found += [a for name in names for code in by_name.pop(name, ()) for a in actions_of(code)]
+                for name in [name for name in names if name not in followed]:
+                    followed.add(name)
+                    found += [each for code in self._functions_called(name) for each in actions_of(code)]
         return found
 
     def treats_as_descriptor(self, path: Path) -> bool:
         """Whether the code gives this number to `os.read` and the like, or has it from `os.open`."""
         names = [next((name for name, _ in reversed(self.steps(path)) if name), None)]
         for name in names:
-            for code, _ in [
-                *self.functions_naming([name]),
-                *(f for f in self._functions if f[0].co_name == name),
-            ]:
+            for code, _ in self.functions_naming([name]):
                 for action in actions_of(code):
                     if action.kind == CALL and action.detail and action.detail[0].path[-1] == name:
                         if action.path[-1] in _USE_DESCRIPTORS and action.path[0] in ("os", "fcntl", "mmap"):
@@ -233,7 +247,7 @@ class WorkersCode:
         methods = (f for cls in classes for each in vars(cls).values() for f in functions_behind(each))
         if any(name in usage_of(each.__code__).reads for each in methods):
             return True
-        return any(name in usage_of(code).reads for code, _ in self.reach.code.values())
+        return any(name in usage_of(code).reads for code, _ in self.functions_naming([name]))
 
     def uses(self, setting: Setting) -> bool:
         """Whether the code names anything of the setting's package."""
@@ -246,7 +260,8 @@ class WorkersCode:
 
     def sets(self, setting: Setting) -> bool:
         if setting.name[0] == ".":
-            return any(setting.set_by[0] in stored_attributes(code) for code, _ in self._functions)
+            name = setting.set_by[0]
+            return any(name in stored_attributes(code) for code, _ in self.functions_naming([name]))
         package = setting.module.partition(".")[0]
         ours = {name for (_, name), value in self.reach.globals.items() if _is_of(package, module_of(value))}
         users = (code for code, _ in self.functions_naming([package, *ours]))

@@ -6,7 +6,7 @@ import sys
 from itertools import islice
 from types import FunctionType
 
-from spawnsafe.program.actions import CHANGE, LOAD, STORE, TEST, actions_of
+from spawnsafe.program.actions import CHANGE, LOAD, STORE, TEST, actions_of, may_write
 from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.ownership import class_module, frames, is_users_file, module_vars
 from spawnsafe.program.reach import ANY_ATTRIBUTE
@@ -34,13 +34,17 @@ _ABSENT = "the worker's code reads it, but only the parent has run the line that
 _CHANGED = "the worker's code reads it, but has the value from its own import, not the parent's"
 _SHARED = "each worker makes its own when it imports the module, so nothing is shared with the parent"
 _SEEDED = "only the parent has seeded it, and each worker keeps its own so that they draw different numbers"
+_SEEDING = ("seed", "manual_seed", "setstate", "set_state")
 _MOST_PER_NAME = 200
 
 
 def warn_of_differences(paths: Iterable[Path], code: WorkersCode, *, fix: bool) -> None:
     comparison, found = code.comparison, {}
     for path in islice(paths, _MOST_PER_NAME):
-        if _is_read(path, code) and not _is_filled_in(path, code):
+        if path[-1] not in code.judged and _is_read(path, code):
+            code.judged.add(path[-1])
+            if _is_filled_in(path, code):
+                continue
             shown = path[
                 : next((at for at, step in enumerate(path) if not _is_attribute(comparison, step)), None)
             ]
@@ -144,8 +148,9 @@ def _is_filled_in(path: Path, code: WorkersCode) -> bool:
         return False
     if any(comparison.rows[node_of(comparison.rows[n][3].get(k)) or n][0] == table.HANDLE for n, k in path):
         return any(each.kind == STORE for each in code.writes(path)[:1] if len(each.path) == 1)
-    for function, _ in code.functions_naming(name for name, _ in steps):
-        actions = actions_of(function)
+    names = [name for name, _ in steps if name]
+    for function, _ in code.functions_naming(names):
+        actions = actions_of(function) if any(may_write(function, name) for name in names) else []
         for write in Writes(actions).to(steps):
             before = [each for each in actions if each.offset < write.offset]
             is_sure = not any(each.kind == TEST and each.detail > write.offset for each in before)
@@ -215,10 +220,10 @@ def _files(first: str, code: WorkersCode) -> list[str]:
 
 def warn_of_seed(slot: tuple[int, str], names: list[str], type_name: str, code: WorkersCode) -> None:
     """A generator is the worker's own in every mode, so a seed that only the parent sets is lost."""
-    if place := _guess(names, slot, code, ("seed", "manual_seed", "setstate", "set_state"))[1]:
+    label = ".".join([code.comparison.label(slot), *names[1:]])
+    if said.is_first(f"seed {label}") and (place := _guess(names, slot, code, _SEEDING)[1]):
         from spawnsafe.report.model import Finding
 
-        label = ".".join([code.comparison.label(slot), *names[1:]])
         advice = "seed it in each worker, as in a pool's initializer or a worker_init_fn"
         _warn([Finding(label, "global", type_name, _SEEDED, advice, LEFT_BEHIND, **place)], repaired=False)
 
@@ -256,7 +261,7 @@ def _is_set_apart(slot: tuple[int, str], code: WorkersCode) -> bool:
 def warn_of_hashes(code: WorkersCode) -> None:
     import dis
 
-    function = next(each for each, _ in code.functions_naming(["hash"]))
+    function = next(each for each, _ in code.functions_naming(["hash"]) if "hash" in each.co_names)
     offset = next((each.offset for each in dis.get_instructions(function) if each.argval == "hash"), 0)
     line = next(line for start, end, line in function.co_lines() if start <= offset < end)
     reason = "a string's hash differs between this worker and its parent, whose seed cannot be read"

@@ -162,10 +162,7 @@ class Object(Form):
         if not issubclass(base, dict):
             return zip(zip(range(sys.maxsize)), list(base.__iter__(obj)), strict=False)
         items = list(base.items(obj))
-        if all(
-            type(key) is str or (type(key) in ATOMS and key == key and not is_address(key))
-            for key, _ in items
-        ):
+        if all(type(key) is str or _is_same_everywhere(key) for key, _ in items):
             return (((key,), value) for key, value in items)
         return (((at, side), item[side]) for at, item in enumerate(items) for side in (0, 1))
 
@@ -190,6 +187,13 @@ class Object(Form):
         if base in CONTAINERS:
             items = {key: value for key, value in parts.items() if type(key) is tuple}
             _refill(obj, base, items[CONTENT] if CONTENT in items else _contents(items, base))
+
+
+def _is_same_everywhere(key: Any) -> bool:
+    """Whether any process finds an item under an equal key. Otherwise items are matched by position."""
+    if type(key) is tuple:
+        return all(map(_is_same_everywhere, key))
+    return type(key) in ATOMS and key == key and not is_address(key)
 
 
 def _contents(items: Parts, base: type) -> Any:

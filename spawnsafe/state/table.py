@@ -14,6 +14,7 @@ from __future__ import annotations
 import marshal
 
 from spawnsafe.state import compiled, forms
+from spawnsafe.system import collector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -90,12 +91,14 @@ class Table:
         self.contents: dict[int, Any] = {}  # where each block is in the file; in explain mode, its checksum
         self.notes: dict[int, Any] = {}  # what it takes to make a class or a function, or where a value is
         self.shared_with_library: set[int] = set()
+        self.in_settings: set[int] = set()  # the rows that a library's settings lead to
         self.deleted: set[str] = set()  # the names that the program's code may delete
         self.descriptors: set[int] = set()  # those that the parent had open
         self.hash_of: dict[str, int] = {}  # one string's, to tell whether the parent has another seed
         self.served: dict[Slot, Any] = {}  # references to the values that were withheld at first
         self._latest = 0
 
+    @collector.paused()
     def refresh(self) -> bool:
         """Reads what the parent has added, and says whether there is any record yet."""
         with self.file.map() as memory, memoryview(memory) as view:

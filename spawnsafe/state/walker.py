@@ -63,6 +63,18 @@ class Costly(Exception):
     """The value is large, or holds something that is opened only if code names it."""
 
 
+def is_brief(value: Any) -> bool:
+    """Whether this is an atom that is neither long nor possibly an address."""
+    cls = type(value)
+    return (
+        len(value) < _BYTES
+        if cls is str
+        else value < 1 << 32
+        if cls is int
+        else cls in ATOMS and cls is not bytes
+    )
+
+
 def _is_plain(cls: type) -> bool:
     """Whether all of an instance is in its attributes and items, and no library says how to copy it."""
     bases = [base for base in mro(cls)[:-1] if base not in _PLAIN_BASES]
@@ -82,6 +94,7 @@ class Walker:
         self.importable: set[str] = set()  # the program's modules that a worker can import
         self.patched: set[tuple[str, str]] = set()  # the names that stand for a patch in the parent
         self.new: list[int] = []  # the rows that the latest value added
+        self.new_classes: list[type] = []  # which are among them, but are left to the caller to fill in
         self.set_aside: set[int] = set()  # the rows of values that are not sent at the start
         self.met_set_aside = False  # whether the latest value holds one of them
         self._fix, self._has_met_immovable = fix, False
@@ -91,12 +104,15 @@ class Walker:
 
     def walk(self, value: object, limit: int, *, opened: bool | None) -> Any:
         """A reference to the value. Libraries' objects are opened, left unseen, or with None are costly."""
-        self.new, self._left, self._opened, self.met_set_aside = [], limit, opened, False
+        self.new, self.new_classes, self.met_set_aside = [], [], False
+        self._left, self._opened = limit, opened
         try:
             reference = self.reference(value)
             for node in self.new:
-                if not issubclass(type(self.objects[node]), type) or not is_heap_type(self.objects[node]):
-                    self.rows[node] = self._row(node, self.objects[node])
+                if issubclass(type(obj := self.objects[node]), type) and is_heap_type(obj):
+                    self.new_classes.append(obj)
+                else:
+                    self.rows[node] = self._row(node, obj)
         except Costly:
             self.discard()
             raise
@@ -107,7 +123,7 @@ class Walker:
                 (table.UNUSABLE, "builtins.value", None, {}),
             )
             return (id(value),)
-        if self._has_met_immovable:
+        if self._has_met_immovable and self.new:
             self._close_libraries_objects()
         return reference
 
@@ -115,7 +131,7 @@ class Walker:
         for node in self.new:
             for known in (self.rows, self._references, self.blocks):
                 known.pop(node, None)
-        self.new = []
+        self.new, self.new_classes = [], []
 
     def _spend(self, atoms: int) -> None:
         self._left -= atoms
@@ -131,6 +147,9 @@ class Walker:
         if (known := self._references.get(node := id(obj))) is not None:
             self.met_set_aside |= node in self.set_aside
             return known
+        if cls is tuple and len(obj) < _LONG and all(map(is_brief, obj)):
+            self._left -= len(obj)
+            return None, obj
         if cls is tuple and ATOMS.issuperset(map(type, obj)) and not any(map(is_address, obj[:_LONG])):
             self._spend(len(obj) + sum(map(sys.getsizeof, obj)) // _BYTES)
             return None, obj
@@ -177,12 +196,12 @@ class Walker:
             )
         if cls is FunctionType and is_program_module(obj.__globals__.get("__name__")):
             return self.plain_function(obj)
-        module: Any
-        name: Any
+        module: Any = None
+        name: Any = None
         if issubclass(cls, type):
             module, name = class_module(obj), class_name(obj)
-        else:
-            attributes = own_attributes(obj) if callable(obj) else {}
+        elif callable(obj):
+            attributes = own_attributes(obj)
             is_function = cls in (FunctionType, BuiltinFunctionType)
             module = obj.__module__ if is_function else attributes.get("__module__")
             name = obj.__qualname__ if is_function else attributes.get("__qualname__")
@@ -229,7 +248,12 @@ class Walker:
         if CONTENT in parts:
             self.blocks[node], parts[CONTENT] = parts[CONTENT], None
         self._spend(len(parts))
-        return form, name, head, {key: self.reference(part) for key, part in parts.items()}
+        return (
+            form,
+            name,
+            head,
+            {k: part if is_brief(part) else self.reference(part) for k, part in parts.items()},
+        )
 
     def _form(self, obj: Any) -> int:
         cls = type(obj)

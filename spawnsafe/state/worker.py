@@ -22,6 +22,7 @@ from spawnsafe.state.comparison import MISSING, Comparison
 from spawnsafe.state.outside import failures
 from spawnsafe.state.outside.installed import NEEDED_FOR_IMPORTS
 from spawnsafe.state.table import Table, node_of
+from spawnsafe.system import collector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -323,6 +324,7 @@ class Inheritance:
                     if self._has_payload:
                         self._decide()
 
+    @collector.paused()
     def _reach(self, *, every_method: bool) -> Reach:
         from spawnsafe.program.reach import Reach
 

@@ -53,7 +53,7 @@ def snapshot_for(popen: Any, process: Any) -> Snapshot:
 
 def _taking(snapshot: Snapshot, sender: PayloadSender) -> Callable[[], None]:
     """The call that takes the snapshot. It still works once `start()` has dropped the Process's arguments."""
-    from spawnsafe.state.snapshot import MESSAGES, NO_CODE, TASKS
+    from spawnsafe.state.selection import MESSAGES, NO_CODE, TASKS, Start
 
     assert sender.repair
     process, later = sender.payload, NO_CODE
@@ -63,7 +63,8 @@ def _taking(snapshot: Snapshot, sender: PayloadSender) -> Callable[[], None]:
         later = MESSAGES if modules & {"multiprocessing.connection", "multiprocessing.managers"} else NO_CODE
     elif not roots.is_loader_worker(process):
         later = TASKS
-    return partial(snapshot.take, code, later, partial(pickled, sender.pickler))
+    plain = getattr(sender.pickler, "plain_containers", ())
+    return partial(snapshot.take, Start(code, later, partial(pickled, sender.pickler), plain))
 
 
 def _append_copies(sender: PayloadSender, buffer: BytesIO, call: Call, named: list) -> None:

@@ -147,7 +147,7 @@ def _read_fake_modules(_: object) -> dict:
 
 
 def _holds_programs(module: ModuleType) -> bool:
-    homes = list(map(module_of, list(vars(module).values())))
+    homes = {home for home in map(module_of, list(vars(module).values())) if type(home) is str}
     return "unittest.mock" in homes or any(map(is_program_module, homes))
 
 
