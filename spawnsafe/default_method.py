@@ -4,20 +4,35 @@ from __future__ import annotations
 
 import multiprocessing
 
+from spawnsafe.hooks.patching import Patches
 from spawnsafe.hooks.start.patches import prefer_method
+from spawnsafe.system.packages import COPY
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
+    from typing import Any
 
 installed: list[tuple[str, Callable[[], None]]] = []  # what `install` has been given, each with its undoing
 
 
 def change(method: str) -> Callable[[], None]:
-    """Returns the undoing. The program may still choose for itself."""
+    """Also for `multiprocess`. Returns the undoing. The program may still choose for itself."""
     if method not in (methods := sorted(multiprocessing.get_all_start_methods())):
         raise ValueError(f"the start method must be one of {', '.join(methods)}, not '{method}'")
-    return prefer_method(method)
+    restore, patches = prefer_method(method), Patches()
+
+    def change_copy(context: Any, patches: Patches) -> None:
+        default = context._default_context
+        patches.set(default, "_default_context", default.get_context(method))
+        patches.set(default, "_actual_context", None)
+
+    def undo() -> None:
+        patches.undo()
+        restore()
+
+    patches.on_import(f"{COPY}.context", change_copy)
+    return undo
 
 
 def install(method: str) -> None:

@@ -28,13 +28,11 @@ def test_threads_that_install_and_uninstall_at_once_leave_nothing(run):
 def test_a_with_block_restores_the_mode_before_it(run):
     run.plainly("""
         def attempt():
-            try:
-                mp.Pipe()[0].send([threading.Lock()])
-            except TypeError as error:
-                return "explained" if "spawnsafe:" in str(error) else "plain"
-            except OSError:
-                pass
-            return "fixed"
+            from concurrent.futures import ThreadPoolExecutor  # so that no handler is on the sender's stack
+            ours, theirs = mp.Pipe()
+            with ThreadPoolExecutor() as threads:
+                error = threads.submit(ours.send, [threading.Lock()]).exception()
+            return "fixed" if error is None else "explained" if "spawnsafe:" in str(error) else "plain"
         with spawnsafe.install():
             with spawnsafe.install(fix=True):
                 print(attempt())

@@ -1,4 +1,4 @@
-"""How multiprocessing and its copy, `multiprocess`, each pickle the messages of their pools and queues."""
+"""How each package that shares the hooks for pools and queues pickles their messages."""
 
 from __future__ import annotations
 
@@ -17,10 +17,21 @@ class Serializer:
     """`encode` and `decode` take the arguments of those in `send`."""
 
     def __init__(
-        self, encode: Callable[..., bytes], decode: Callable[..., Any], is_in_use: Callable[[], bool]
+        self,
+        package: str,
+        encode: Callable[..., bytes],
+        decode: Callable[..., Any],
+        is_in_use: Callable[[], bool],
     ) -> None:
-        self.encode, self.decode = encode, decode
+        self.package, self.encode, self.decode = package, encode, decode
         self.is_in_use = is_in_use  # false once the program has put its own into the package
 
 
-by_package = {STANDARD: Serializer(encode, decode, pickler.is_ours)}
+by_package = {STANDARD: Serializer(STANDARD, encode, decode, pickler.is_ours)}
+makers: dict[str, Callable[[Any], Serializer]] = {}  # by module, for queues that each have their own
+
+
+def of(queue: object) -> Any:
+    """The serializer of a pool's queue, or None for a queue that is not known."""
+    module = type(queue).__module__
+    return makers[module](queue) if module in makers else by_package.get(module.removesuffix(".queues"))

@@ -38,7 +38,9 @@ class Encoder:
             encoder = _idle.pop()
         except IndexError:
             return Encoder()
-        return encoder if encoder._made_with == (_COPYREG, _REDUCERS, ForkingPickler.__init__) else Encoder()
+        is_current = encoder._made_with == (_COPYREG, _REDUCERS, ForkingPickler.__init__)
+        # At exit the collector may close the buffer, and then run a `__del__` that sends something.
+        return encoder if is_current and not encoder.buffer.closed else Encoder()
 
     def give_back(self, tag: bytes) -> bytes:
         """Returns what was written, and the tag. After a failure the encoder is dropped instead."""

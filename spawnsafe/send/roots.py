@@ -178,6 +178,8 @@ def task_function(task: tuple) -> object:
 
 def of_pool_task(task: tuple, site: Site | None = None) -> PayloadRoots:
     _, _, function, args, kwargs = task
+    if batch := _of_joblib_batch(function, site):
+        return batch
     if not is_chunk(function):
         roots = _arguments(args, kwargs)
     elif _dotted(function) == "multiprocessing.pool.mapstar":
@@ -257,14 +259,18 @@ def _pool_call(
     return [("func", func), *roots]
 
 
+def _of_joblib_batch(batch: Any, site: Site | None = None) -> PayloadRoots | None:
+    if not _dotted(type(batch)).startswith("joblib."):
+        return None
+    if class_name(type(batch)) != "BatchedCalls":  # a wrapper around one
+        return _of_joblib_batch(own_attributes(batch).get("func"), site)
+    items = batch.args_[0] if hasattr(batch, "args_") else batch.items  # a stub, or the batch itself
+    calls = ([("func", function), *_arguments(*given)] for function, *given in items)
+    return PayloadRoots("a joblib task", [root for call in calls for root in call], site=site)
+
+
 def _of_loky_task(item: Any) -> PayloadRoots:
-    found = of_executor_task(item)
-    if class_name(type(item.fn)) == "BatchedCalls":
-        items = (
-            item.fn.args_[0] if hasattr(item.fn, "args_") else item.fn.items
-        )  # a stub, or the batch itself
-        calls = ([("func", function), *_arguments(*given)] for function, *given in items)
-        found = PayloadRoots("a joblib task", [root for call in calls for root in call])
+    found = _of_joblib_batch(item.fn) or of_executor_task(item)
     # A thread of the pool's pickles a task. The handler for its failure is in one that waits for the result.
     found.site = [line for stack in other_stacks().values() if stack for line in callers(stack[0])]
     return found

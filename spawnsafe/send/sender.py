@@ -44,6 +44,7 @@ class PayloadSender(Sender):
         # Not cached properties: before Python 3.12 those take a lock that a fork can leave held.
         self._roots: PayloadRoots | None = None
         self._strong_references: Any = None
+        self._holders: dict[int, object] = {}
 
     @property
     def roots(self) -> PayloadRoots:
@@ -100,6 +101,10 @@ class PayloadSender(Sender):
             self.new_context(), fix=settings.fix, watch=self.starting and settings.installed
         )
         try:
+            if self.starting and settings.fix:  # before the pickler adds its own references
+                from spawnsafe.repair.finalizers import sole_holders
+
+                self._holders = sole_holders(self.payload)
             if self.starting:
                 with spare_descriptor():
                     self.dump_with(repair, self.payload)
@@ -173,13 +178,23 @@ class PayloadSender(Sender):
             or (self.starting and settings.fix)
             or any(decision.plain_python == FAILS for decision in culprits)
         ):
-            from spawnsafe.repair.finalizers import has_finalizer, skip_del
-
-            sent = (obj for key, (obj, _) in repair.reductions.items() if key not in repair.decisions)
-            if owners := [obj for obj in sent if has_finalizer(type(obj))]:
-                calls.append(Call(skip_del, owners))
+            calls += self._finalizer_calls(repair)
         if buffer is not None:
             self.append(buffer, calls)
+
+    def _finalizer_calls(self, repair: Repair) -> list[Call]:
+        from spawnsafe.repair.finalizers import has_finalizer, keep_holders, skip_del
+
+        sent = (obj for key, (obj, _) in repair.reductions.items() if key not in repair.decisions)
+        if not (owners := [obj for obj in sent if has_finalizer(type(obj))]):
+            return []
+        if not (pairs := [(obj, self._holders[id(obj)]) for obj in owners if id(obj) in self._holders]):
+            return [Call(skip_del, owners)]
+        arriving = set(map(id, pickled(self.pickler, [holder for _, holder in pairs])))
+        return [
+            Call(skip_del, owners),
+            Call(keep_holders, [pair for pair in pairs if id(pair[1]) in arriving]),
+        ]
 
     def _announce(
         self, repair: Repair, culprits: list[Decision], inherited: Roots | None

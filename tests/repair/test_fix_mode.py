@@ -85,7 +85,7 @@ def test_a_managers_pool_has_tasks_like_any_other(run):
     assert run(source, "--fix").stopped("a pool task cannot be sent", "1. args[1] ").out == "None\n"
 
 
-def test_a_copy_that_needed_no_repair_cleans_up_only_when_it_is_closed(run):
+def test_a_copy_that_needed_no_repair_cleans_up_only_when_it_is_closed_or_dropped(run):
     run(
         """
         class Scratch:
@@ -97,16 +97,21 @@ def test_a_copy_that_needed_no_repair_cleans_up_only_when_it_is_closed(run):
             def __del__(self, remove=os.rmdir, exists=os.path.exists):
                 if exists(self.path):
                     remove(self.path)
-        def work(kept, closed):
+        class Owner:
+            def __init__(self, scratch): self.scratch = scratch
+        def work(kept, closed, *owners):
             closed.close()
+            owners[0].scratch = owners[1].scratch = None
         if __name__ == "__main__":
             folders = Scratch("kept"), Scratch("closed")
+            held = Scratch("held")
+            folders += Owner(Scratch("dropped")), Owner(held), Owner(Scratch("stays"))
             (worker := mp.Process(target=work, args=folders)).start()
             worker.join()
-            print(os.path.exists("kept"), os.path.exists("closed"))
+            print(*filter(os.path.exists, ["kept", "closed", "dropped", "held", "stays"]))
         """,
         "--fix",
-    ).printed("True False").quietly()
+    ).printed("kept held stays").quietly()
 
 
 @pytest.mark.parametrize(

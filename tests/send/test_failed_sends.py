@@ -36,3 +36,14 @@ def test_failed_sends_leak_nothing(run):
 
 def test_threads_never_get_each_others_report(run):
     run("failing_threads.py").printed("[]").quietly()
+
+
+def test_a_finalizer_can_still_send_once_the_collector_has_closed_our_buffer(run):
+    run("""
+        from spawnsafe.send import encode
+        ours, theirs = mp.Pipe()
+        ours.send(1)
+        encode._idle[0].buffer.close()
+        ours.send(2)
+        print(theirs.recv(), theirs.recv())
+    """).printed("1 2")

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 from io import BytesIO
 
-from spawnsafe.hooks.neighbours import loadable
+from spawnsafe.hooks import serializers
+from spawnsafe.hooks.neighbours import joblib_pool, loadable
 from spawnsafe.system import settings
 from spawnsafe.system.handover import attempt, spawning_popen
 
@@ -49,6 +50,7 @@ def patch(reduction: Any, patches: Patches) -> None:
         return None
 
     patches.set(reduction, "dump", dump)
+    serializers.makers["joblib.pool"] = joblib_pool.serializer  # joblib always imports its loky
     loadable.patch(reduction.get_loky_pickler(), patches)
 
 

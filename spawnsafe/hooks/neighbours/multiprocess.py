@@ -77,4 +77,4 @@ def _patch_pickler(reduction: Any, patches: Patches) -> serializers.Serializer:
     patches.set(pickler_class, "dumps", classmethod(dumps))
     if their_loads is dill.loads:
         patches.set(pickler_class, "loads", staticmethod(loads))
-    return serializers.Serializer(encode, their_decode, is_in_use)
+    return serializers.Serializer(reduction.__package__, encode, their_decode, is_in_use)

@@ -17,14 +17,12 @@ if TYPE_CHECKING:
 SUPERVISOR = "_spawnsafe_supervisor"  # on the pool's task queue, which all its threads are given
 
 
-def _is_standard(pool: Any, package: str) -> bool:
-    """Whether this is a process pool with the standard queues and serializer. Others are left alone."""
-    writer = getattr(pool._inqueue, "_writer", None)
-    return (
-        type(pool._inqueue).__module__ == f"{package}.queues"
-        and pool._quick_put == getattr(writer, "send", None)
-        and serializers.by_package[package].is_in_use()
-    )
+def _is_standard(pool: Any) -> bool:
+    """Whether this is a process pool whose queues and serializer are known. Others are left alone."""
+    queue = pool._inqueue
+    if (serializer := serializers.of(queue)) is None:
+        return False
+    return bool(pool._quick_put == getattr(queue, "_send", queue._writer.send) and serializer.is_in_use())
 
 
 def patch(module: Any, patches: Patches) -> None:
@@ -35,11 +33,7 @@ def patch(module: Any, patches: Patches) -> None:
 
     @functools.wraps(populate)
     def supervise(pool: Any) -> Any:
-        if (
-            settings.installed
-            and not hasattr(pool, "_worker_handler")
-            and _is_standard(pool, module.__package__)
-        ):
+        if settings.installed and not hasattr(pool, "_worker_handler") and _is_standard(pool):
             from spawnsafe.hooks.pool.supervisor import Supervisor
 
             with suppress(OSError):  # out of descriptors, of which the pool itself is about to complain

@@ -36,7 +36,7 @@ class Supervisor:
     """`module` is the `pool` module of multiprocessing, or of `multiprocess`."""
 
     def __init__(self, pool: Any, module: Any) -> None:
-        self._module, self._serializer = module, serializers.by_package[module.__package__]
+        self._module, self._serializer = module, serializers.of(pool._inqueue)
         file = AnonymousFile(pool._processes * STATUS_SIZE)
         memory = file.map()
         self._free = [WorkerStatus(file, number, memory) for number in range(pool._processes)]

@@ -35,7 +35,7 @@ NO_JOB = -1
 
 class _Queues:
     def __init__(self, inqueue: Any, outqueue: Any, status: WorkerStatus, pool: Any) -> None:
-        self._pool, self._serializer = pool, serializers.by_package[pool.__package__]
+        self._pool, self._serializer = pool, serializers.of(outqueue)
         self._writer, self._reader = inqueue._writer, outqueue._reader  # the ends that the loop closes
         self._receive, self._send = inqueue._reader._recv_bytes, outqueue._writer._send_bytes
         self._read_lock, self._write_lock = inqueue._rlock, outqueue._wlock
@@ -122,7 +122,7 @@ def _this_process(pool: Any) -> Any:
 
 
 def work(inqueue: Any, outqueue: Any, initializer: Any, initargs: tuple, *rest: Any) -> None:
-    pool = import_module(type(inqueue).__module__.replace(".queues", ".pool"))
+    pool = import_module(f"{serializers.of(inqueue).package}.pool")
     status = vars(_this_process(pool))[STATUS]
     queues = _Queues(inqueue, outqueue, status, pool)
     try:

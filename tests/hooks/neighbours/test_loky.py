@@ -71,3 +71,8 @@ def test_what_cannot_be_loaded_is_repaired_or_explained(run):
     outcome = run("unloadable.py", "--fix", args=["loky"])
     assert outcome.out.splitlines()[:3] == ["Short", "BrokenProcessPool", "BrokenProcessPool"], outcome.err
     assert "1. initargs[0]['tokenizer']   Tokenizer" in outcome.out  # where loky prints a worker's failure
+
+
+@pytest.mark.needs("numpy")
+def test_the_multiprocessing_backend_is_a_pool_like_any_other(run):
+    run("joblib_pool.py", "--fix").printed("['memmap']", "TypeError", "TransferError", "TimeoutError")

@@ -47,14 +47,14 @@ def test_a_start_shares_what_fork_would_and_dill_would_copy(run):
             log.flush()
             queue.put((queue is QUEUE, event.is_set()))
         if __name__ == "__main__":
-            multiprocess.set_start_method("spawn")
+            print(multiprocess.get_start_method(), end=" ")
             QUEUE, log = multiprocess.Queue(), open("log", "w")
             log.write("parent ")
             (worker := multiprocess.Process(target=work, args=(QUEUE, log, threading.Event()))).start()
             print(QUEUE.get(timeout=60), open("log").read())
             worker.join()
     """
-    run(source, "--fix").printed("(True, False) parent worker")
+    run(source, "--fix").printed("spawn (True, False) parent worker")
 
 
 def test_nothing_is_waited_for_in_vain(run):
