@@ -99,6 +99,12 @@ def _pointer_type(target: type) -> type:
     return ctypes.POINTER(target)
 
 
+def _array_pointer_type(*description: Any) -> Any:
+    import numpy
+
+    return numpy.ctypeslib.ndpointer(*description)
+
+
 def _carry_nameless(obj: Any, context: SendContext) -> Reduction:
     if private := _private_name(obj):
         return getattr, private
@@ -109,6 +115,8 @@ def _carry_nameless(obj: Any, context: SendContext) -> Reduction:
             from operator import mul
 
             return mul, (obj._type_, obj._length_)
+        if class_module(obj).startswith("numpy.ctypeslib") and hasattr(obj, "_dtype_"):
+            return _array_pointer_type, (obj._dtype_, obj._ndim_, obj._shape_, obj._flags_)
         if class_name(type(obj)) == "PyCPointerType":
             return _pointer_type, (obj._type_,)
     # Under fork the worker may be older than the name.

@@ -89,9 +89,23 @@ class _Appender(io.BufferedWriter):
         return count
 
 
+def _carry_closed(stream: Any, context: SendContext) -> Reduction:
+    """Its name and mode may still be read. A closed global is as a rule the leftover of a `with`."""
+    if context.inheriting or not hasattr(stream, "mode"):
+        raise Unmovable("it is closed")
+    return _closed, (stream.name, stream.mode, getattr(stream, "encoding", None))
+
+
+def _closed(name: object, mode: str, encoding: str | None) -> Any:
+    with open(os.devnull, mode.replace("x", "w"), encoding=encoding) as file:
+        binary: Any = getattr(file, "buffer", file)
+        binary.raw.name = name
+    return file
+
+
 def _carry_binary(stream: Any, context: SendContext) -> Reduction:
     if stream.closed:
-        raise Unmovable("it is closed")
+        return _carry_closed(stream, context)
     raw = getattr(stream, "raw", stream)
     if type(raw) is not io.FileIO:
         raise Unmovable("it reads from something that is not a file")
@@ -149,7 +163,7 @@ def _newline(text: Any) -> str | None:
 
 def _carry_text(text: Any, context: SendContext) -> Reduction:
     if text.closed:
-        raise Unmovable("it is closed")
+        return _carry_closed(text, context)
     if text.writable() and not context.dry:
         text.flush()
     if type(text.buffer) is io.BytesIO:
@@ -245,7 +259,7 @@ def _csv_writer(file: Any, options: dict) -> Any:
 
 
 def _carry_temporary(wrapper: Any, context: SendContext) -> Reduction:
-    if not context.starting:
+    if not (context.starting or wrapper.file.closed):
         raise Unmovable("it is deleted when it is closed, which the sender may do before it is used")
     require_movable(wrapper.file, context)
     return type(wrapper), (wrapper.file, wrapper.name, False)  # the copy does not delete it

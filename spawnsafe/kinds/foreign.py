@@ -43,6 +43,13 @@ def _carry_function(function: Any, context: SendContext) -> Reduction:
     return _look_up, (library, function.__name__), given, None, None, _fill
 
 
+def _function_parts(function: Any) -> list[tuple[str, object]]:
+    return [
+        (".<state>", _library_of(function)),
+        *((f".{name}", getattr(function, name)) for name in _SIGNATURE),
+    ]
+
+
 def _look_up(library: Any, name: str) -> Any:
     return library[name]
 
@@ -60,7 +67,7 @@ KINDS = [
         fix="load the library in the worker",
         edit=PER_PROCESS,
         carry=carry,
-        parts=None if carry is _carry_function else lambda library: (),
+        parts=_function_parts if carry is _carry_function else None,
         traits="subclass whole",
     )
     for types, carry in (("ctypes.CDLL", _carry_library), ("_ctypes.CFuncPtr", _carry_function))

@@ -49,7 +49,10 @@ def _stop(report: str) -> NoReturn:
     while asker.f_back and asker.f_globals is globals():
         asker = asker.f_back
     is_ours = str(asker.f_globals.get("__name__")).startswith("spawnsafe.")
-    is_loading = asker.f_code.co_name in ("load", "_loads", "decode")  # the unpickler has no frame
+    # The unpickler has no frame. It may have used the placeholder itself, or through a function of ours.
+    is_loading = any(
+        each and each.f_code.co_name in ("load", "_loads", "decode") for each in (asker, asker.f_back)
+    )
     # A global that cannot be rebuilt without it is left behind too, which matters only if that is used.
     is_inheriting = any(each.f_globals.get("__name__") == "spawnsafe.state.merge" for each in frames(asker))
     if (is_loading or not is_ours) and not is_inheriting:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import sys
+from _io import _IOBase
 from itertools import islice
 from types import FunctionType
 from typing import Any
@@ -21,7 +22,8 @@ def has_finalizer(cls: type) -> bool:
     multiprocessing and torch give their copies resources of their own to release.
     """
     ours = class_module(cls).partition(".")[0] in ("multiprocessing", "multiprocess", "torch")
-    return not ours and type(class_attribute(cls, "__del__")) is FunctionType
+    hooks = ("__del__", "close") if issubclass(cls, _IOBase) else ("__del__",)  # a stream's calls `close`
+    return not ours and any(type(class_attribute(cls, name)) is FunctionType for name in hooks)
 
 
 def sole_holders(process: object) -> dict[int, object]:

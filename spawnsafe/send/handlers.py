@@ -24,7 +24,7 @@ _WAITS = frozenset({"get", "result", "next"})
 
 
 def handler_for(error: type, site: Site) -> Place | None:
-    """The `except` clause, or the `with` such as `suppress`, that expects this error from these lines.
+    """The line that expects this error from these lines: an `except`, a `with` such as `suppress`, or a call.
 
     A library must name pickle's own errors: its other handlers are about the code that it calls.
     """
@@ -36,6 +36,8 @@ def handler_for(error: type, site: Site) -> Place | None:
         is_deferred |= called in _DEFERRED
         if not is_users_file(filename) and _PICKLES_OWN.isdisjoint(code.co_names):
             continue
+        if is_deferred and is_users_file(filename) and _takes_error_as_value(filename, line):
+            return Place(filename, line)
         for statement in _statements(filename, line, is_deferred):
             for clause, named in _clauses(statement, namespace):
                 caught = named & bases if is_users_file(filename) else set()
@@ -44,14 +46,29 @@ def handler_for(error: type, site: Site) -> Place | None:
     return None
 
 
-def _statements(filename: str, line: int, is_deferred: bool) -> Iterator[ast.Try | ast.With]:
-    """Those around the line and, if its failure comes with a result, those further on that wait for one."""
+def _scope(filename: str, line: int) -> Iterator[ast.AST]:
+    """The nodes of the function, or the top level, that the line is in."""
     tree = tree_of(filename)
     definitions = (
         node for node in ast.walk(tree) if isinstance(node, (ast.FunctionDef, ast.AsyncFunctionDef))
     )
     *_, scope = tree, *(node for node in definitions if encloses(node, line))
-    for node in walk_scope(scope.body):
+    return walk_scope(scope.body)
+
+
+def _takes_error_as_value(filename: str, line: int) -> bool:
+    """Whether the call on this line has an `error_callback`, or its function later calls `.exception()`."""
+    for call in (node for node in _scope(filename, line) if isinstance(node, ast.Call)):
+        if encloses(call, line) and any(each.arg == "error_callback" for each in call.keywords):
+            return True
+        if call.lineno >= line and getattr(call.func, "attr", "") == "exception" and not call.args:
+            return True
+    return False
+
+
+def _statements(filename: str, line: int, is_deferred: bool) -> Iterator[ast.Try | ast.With]:
+    """Those around the line and, if its failure comes with a result, those further on that wait for one."""
+    for node in _scope(filename, line):
         if isinstance(node, (ast.Try, ast.With)):
             waits = (
                 is_deferred and node.lineno > line and any(identifiers(each) & _WAITS for each in node.body)

@@ -435,6 +435,12 @@ def csv_reader(folder):
     return csv.reader(["a,b"])
 
 
+@culprit("file", CARRIED, lambda file: file.closed and file.name.endswith("done.txt") and file.mode == "w")
+def closed_file(folder):
+    with open(folder / "done.txt", "w") as file:
+        return file
+
+
 @culprit("csv writer", CARRIED, lambda writer: writer.writerow(["a", "b;c"]) == len('a;"b;c"\n'))
 def csv_writer(folder):
     return csv.writer(open(folder / "rows.csv", "w"), delimiter=";", lineterminator="\n")
@@ -560,6 +566,20 @@ if sys.platform != "win32":
         function = ctypes.CDLL(None).atof
         function.argtypes, function.restype = [ctypes.c_char_p], ctypes.c_double
         return function
+
+    @culprit(
+        "pointer",
+        CARRIED,
+        lambda library: library.strlen(__import__("numpy").array([1, 1, 0], "u1")),
+        2,
+        needs="numpy",
+    )
+    def library_for_arrays(folder):
+        import numpy
+
+        library = ctypes.CDLL(None)
+        library.strlen.argtypes = [numpy.ctypeslib.ndpointer("u1", 1, flags="C")]
+        return library
 
 
 @culprit("pointer", LEFT, lambda callback: callback())

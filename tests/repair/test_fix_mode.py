@@ -72,7 +72,7 @@ def test_registered_reducers_reach_children(run, afresh):
 
 
 def test_only_a_handler_that_copes_with_the_failure_prevents_the_repair(run):
-    run("expected_failures.py", "--fix").printed(" ".join(["handled"] * 5), "1 1")
+    run("expected_failures.py", "--fix").printed(" ".join(["handled"] * 5), "handled 1 1")
 
 
 def test_a_managers_pool_has_tasks_like_any_other(run):
@@ -122,3 +122,18 @@ def test_a_librarys_operational_error_reaches_the_sender(run, error):
     outcome = run("\nimport blocks\nmp.Pipe()[0].send([blocks.Block()])", "--fix")
     outcome.stopped(error.partition("(")[0] + ": ", "the library's own error")
     assert "left behind" not in outcome.err and "correct the hook" not in outcome.err
+
+
+def test_the_copy_of_a_stream_is_not_closed_at_exit(run):
+    run(
+        """
+        import io
+        class Download(io.RawIOBase):
+            def __getstate__(self): return {}
+            def close(self, write=os.write): write(1, b"closed\\n")
+        if __name__ == "__main__":
+            (worker := mp.Process(target=id, args=(kept := Download(),))).start()
+            worker.join()
+        """,
+        "--fix",
+    ).printed("closed")

@@ -118,3 +118,15 @@ def test_compiled_code_that_rejects_a_placeholder_by_its_type_fails_the_run(run)
     guard = "mp.Pool(1).apply_async(copy, [kit]).wait()"
     source = with_a_kit(guard).replace("def use(", 'def copy(kit): "".join(kit.values())\ndef use(')
     run(source, "--fix").stopped("compiled code was given", "['db']", "the run fails")
+
+
+@pytest.mark.posix
+def test_a_placeholder_that_is_used_while_a_worker_loads_fails_the_run(run):
+    source = """
+        import ctypes
+        if __name__ == "__main__":
+            library = ctypes.CDLL(None)
+            library.abs.argtypes = [ctypes.CFUNCTYPE(None)]
+            mp.Process(target=id, args=[library]).start()
+    """
+    run(source, "--fix").stopped("the run fails")

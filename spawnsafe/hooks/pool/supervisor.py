@@ -98,7 +98,8 @@ class Supervisor:
 
     def _note_loss(self, job: int, error: Exception) -> None:
         """Keeps the report for the pool's end, in case the program never asks for this result."""
-        if (waiting := self._jobs.get(job)) is not None:
+        is_interrupted = str(error).endswith("KeyboardInterrupt")  # whoever pressed Ctrl-C knows
+        if (waiting := self._jobs.get(job)) is not None and not is_interrupted:
             self._losses.append(key := timeouts.key_of(waiting))
             timeouts.untold.setdefault(key, _errors().text_of_loss(error))
 

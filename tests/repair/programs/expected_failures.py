@@ -48,6 +48,14 @@ def where_it_waits(pool):
             return "handled"
 
 
+def by_a_callback(pool):
+    seen = []
+    pool.apply_async(
+        len, [kit()], callback=seen.append, error_callback=lambda _: seen.append("handled")
+    ).wait()
+    return seen[0]
+
+
 def in_a_result(pool):
     try:
         return len(pool.apply(kit))
@@ -77,4 +85,4 @@ if __name__ == "__main__":
                 for way in (by_its_type, by_pickles_error, by_a_catch_all, where_it_waits, in_a_result)
             )
         )
-        print(only_to_give_up(pool), another_error(pool))
+        print(by_a_callback(pool), only_to_give_up(pool), another_error(pool))
