@@ -133,17 +133,10 @@ def _carry_private(array: Any, context: SendContext) -> Reduction:
     if context.dry:
         return _reduction(array, None, 0)
     context.shortcuts[type(array)] = _carry_if_plainly_private
-    first = start = end = array.ctypes.data
-    if not _owns_its_memory(array) and (place := maps.shared_place(first, context)):
+    if not _owns_its_memory(array) and (place := maps.shared_place(maps.address_of(array), context)):
         return _reduction(array, [(*place, memory.VIEWED)], 0)
-    if array.flags.forc:
-        end += array.nbytes
-    else:
-        reaches = [(length - 1) * stride for length, stride in zip(array.shape, array.strides, strict=True)]
-        start += sum(each for each in reaches if each < 0)
-        end += sum(each for each in reaches if each > 0) + array.itemsize
     outgoing = context.shared[memory.Outgoing]
-    return _reduction(array, outgoing, outgoing.add(array, first, start, end))
+    return _reduction(array, outgoing, outgoing.add(array))
 
 
 def _owns_its_memory(array: Any) -> bool:

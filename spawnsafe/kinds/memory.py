@@ -37,6 +37,17 @@ def window(address: int, length: int) -> Any:
     return (ctypes.c_char * length).from_address(address or 1)
 
 
+def _member(obj: Any, number: int) -> Member:
+    if hasattr(type(obj), "data_ptr"):
+        return (first := obj.data_ptr()), first + obj.nbytes(), number, first, obj
+    first = obj.ctypes.data
+    if obj.flags.forc:
+        return first, first + obj.nbytes, number, first, obj
+    reaches = [(length - 1) * stride for length, stride in zip(obj.shape, obj.strides, strict=True)]
+    below, above = sum(each for each in reaches if each < 0), sum(each for each in reaches if each > 0)
+    return first + below, first + above + obj.itemsize, number, first, obj
+
+
 class Outgoing:
     """The private memory of one payload. It arrives as the list of its members' places."""
 
@@ -44,22 +55,24 @@ class Outgoing:
         from spawnsafe.kinds.store import segments_to_offer
 
         self._segments = segments_to_offer()
-        self._members: list[Member] = []
+        self.members: list[Member] = []
 
     def __reduce__(self) -> Reduction:
         return receive, ([segment.file for segment in self._segments],)
 
-    def add(self, obj: object, first: int, start: int, end: int) -> int:
-        number = len(self._members)
-        self._members.append((start, end, number, first, obj))
+    def add(self, obj: object) -> int:
+        """Takes an array or a storage that is not empty, and returns its number."""
+        self.members.append(_member(obj, number := len(self.members)))
         return number
 
     def write(self, sender: Sender) -> None:
-        """Stores the large ranges, and ends the first file with the small ones and a table of places."""
-        members, self._members = self._members, []
-        places: list[Any] = [None] * len(members)
+        """Stores the large ranges, and ends the first file with the small ones and a table of places.
+
+        If more is pickled afterwards, this is done again, and the worker reads only the last table.
+        """
+        places: list[Any] = [None] * len(self.members)
         small, large = bytearray(), []
-        for start, end, group, manner in _ranges(members):
+        for start, end, group, manner in _ranges(self.members):
             if end - start >= _SMALLEST_MAPPED:
                 (data := window(start, end - start)).members = group  # which keep that memory alive
                 large.append((memoryview(data).cast("B"), start, group, manner))
@@ -81,14 +94,25 @@ def outgoing(context: SendContext) -> Outgoing | None:
     """The payload's memory, unless no file can be made for it."""
     if Outgoing not in context.shared:
         try:
-            context.shared[Outgoing] = memory = Outgoing()
+            context.shared[Outgoing] = memory = context.sender.memory = context.sender.memory or Outgoing()
             context.when_pickled.append(memory.write)
         except OSError:
             context.shared[Outgoing] = None
     return context.shared[Outgoing]
 
 
-def _overlapping(members: list[Member]) -> Iterator[tuple[int, int, list[Member]]]:
+def overlapping(objects: list[Any], sender: Sender) -> list[Any]:
+    """Those of these arrays and storages that overlap one another, or what the sender has pickled."""
+    members = [_member(obj, -number) for number, obj in enumerate(objects, 1)]
+    members = [each for each in members if each[0] < each[1]]
+    if not members:
+        return []
+    groups = _groups(members + (sender.memory.members if sender.memory else []))
+    return [obj for _, _, group in groups if len(group) > 1 for _, _, number, _, obj in group if number < 0]
+
+
+def _groups(members: list[Member]) -> Iterator[tuple[int, int, list[Member]]]:
+    """The members that overlap, directly or through others, with the range that they cover."""
     members.sort()
     group: list[Member] = []
     start, end = members[0][:2]
@@ -104,12 +128,12 @@ def _overlapping(members: list[Member]) -> Iterator[tuple[int, int, list[Member]
 
 def _ranges(members: list[Member]) -> Iterator[tuple[int, int, list[Member], int]]:
     """What to send: each range of addresses, with its members and how they lie in it."""
-    for start, end, group in _overlapping(members) if members else ():
+    for start, end, group in _groups(members) if members else ():
         if _is_mostly_gaps(end - start, group):
             for _, _, number, _, array in group:
                 packed = sys.modules["numpy"].array(array, order="C")
-                start, end = packed.ctypes.data, packed.ctypes.data + packed.nbytes
-                yield start, end, [(start, end, number, start, packed)], PACKED
+                member = _member(packed, number)
+                yield member[0], member[1], [member], PACKED
         else:
             yield start - start % _ALIGNMENT, end, group, VIEWED
 

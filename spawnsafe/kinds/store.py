@@ -28,7 +28,7 @@ class Segment:
         self._memory: memoryview | None = None
 
     def holds(self, offset: int, data: memoryview) -> bool:
-        if self._memory is None:
+        if self._memory is None or len(self._memory) < offset + len(data):
             self._memory = memoryview(self.file.map())
         return _equal(self._memory[offset : offset + len(data)], data)
 

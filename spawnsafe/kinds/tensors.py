@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
     from spawnsafe.kinds.kind import Reduction
 
-_SENDABLE_DEVICES = ("cpu", "cuda", "meta")
+SENDABLE_DEVICES = ("cpu", "cuda", "meta")
 
 
 def memory_of(storage: Any) -> Any:
@@ -94,7 +94,7 @@ def _carry_storage(storage: Any, context: SendContext) -> Reduction:
     if not _is_torchs_own(storage) and (place := maps.shared_place(address, context)):
         return memory.storage, ([(*place, memory.VIEWED)], 0, length)
     if outgoing := memory.outgoing(context):
-        return memory.storage, (outgoing, outgoing.add(storage, address, address, address + length), length)
+        return memory.storage, (outgoing, outgoing.add(storage), length)
     return memory.storage, ([(bytearray(memory_of(storage)), 0, memory.COPIED)], 0, length)
 
 
@@ -109,7 +109,11 @@ def _same(obj: object) -> object:
 
 
 def _is_on_other_device(tensor: Any, context: SendContext) -> bool:
-    return _has_torchs_reducer(tensor, context) and tensor.device.type not in _SENDABLE_DEVICES
+    return _has_torchs_reducer(tensor, context) and tensor.device.type not in SENDABLE_DEVICES
+
+
+def _is_inherited_through_torch(tensor: Any, context: SendContext) -> bool:
+    return context.inheriting and _has_torchs_reducer(tensor, context) and tensor.device.type == "cuda"
 
 
 KINDS = [
@@ -131,6 +135,15 @@ KINDS = [
         why=lambda tensor: f"it is on the {tensor.device.type} device, whose memory torch cannot share",
         fix="send tensor.cpu(), and move it to the device in the process that computes with it",
         traits="reducer",
+    ),
+    Kind(  # a worker that cannot open it may have its own, and so must still start
+        "device tensor",
+        "torch.Tensor",
+        when=_is_inherited_through_torch,
+        carry=lambda tensor, context: context.table[type(tensor)](tensor),
+        parts=lambda tensor: (),
+        plain_python=FINE,
+        traits="subclass reducer reopens",
     ),
     Kind(
         "private tensor",
