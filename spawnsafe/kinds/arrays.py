@@ -118,7 +118,7 @@ def _is_private(array: Any, context: SendContext) -> bool:
     return (
         context.sender.replaces_fork
         and array.nbytes > 0
-        and not (array.dtype.hasobject or context.shared.get(_Apart))
+        and not array.dtype.hasobject
         and _pickles_as_ndarray(type(array))
         and _has_usual_reducer(type(array), context)
         and (context.dry or memory.outgoing(context) is not None)
@@ -149,34 +149,27 @@ def _carry_if_plainly_private(array: Any, context: SendContext) -> Reduction | N
     return _carry_private(array, context) if _owns_its_memory(array) and _is_private(array, context) else None
 
 
-class _Apart:
-    """Ends a stretch of the pickle in which arrays go as separate values."""
-
-    def __init__(self, context: SendContext) -> None:
-        self._shared = context.shared
-        self._shared[_Apart] = self._shared.get(_Apart, 0) + 1
-
-    def __reduce__(self) -> Reduction:
-        self._shared[_Apart] -= 1
-        return int, ()
-
-
 def _copies_on_write(frame: Any, context: SendContext) -> bool:
     pandas = sys.modules["pandas"]
-    is_old = int(pandas.__version__.partition(".")[0]) < 3
-    return context.sender.replaces_fork and (
-        not is_old or getattr(pandas.options.mode, "copy_on_write", None) is True
-    )
+    is_new = int(pandas.__version__.partition(".")[0]) >= 3
+    keeps_views = context.sender.replaces_fork or context.inheriting
+    return keeps_views and (is_new or getattr(pandas.options.mode, "copy_on_write", None) is True)
 
 
 def _carry_frame(frame: Any, context: SendContext) -> Reduction:
-    """pandas lets frames share memory until one is written, and a pickle loses its record of that."""
     function, args, state = frame.__reduce_ex__(context.protocol)[:3]
-    return function, args, (state, _Apart(context)), None, None, _set_frames_state
+    return function, args, state, None, None, _restore_frame
 
 
-def _set_frames_state(frame: Any, state: tuple) -> None:
-    frame.__setstate__(state[0])
+def _restore_frame(frame: Any, state: dict) -> None:
+    """pandas lets frames share memory until one is written, and a pickle loses its record of which do.
+
+    While a shallow copy lives, this frame copies before it writes, and so changes no other.
+    """
+    import weakref
+
+    frame.__setstate__(state)
+    weakref.finalize(frame, id, frame.copy(deep=False)).atexit = False
 
 
 def _can_map_again(array: Any, context: SendContext) -> bool:
