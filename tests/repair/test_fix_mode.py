@@ -102,13 +102,15 @@ def test_a_copy_that_needed_no_repair_cleans_up_only_when_it_is_closed_or_droppe
         def work(kept, closed, *owners):
             closed.close()
             owners[0].scratch = owners[1].scratch = None
-        if __name__ == "__main__":
+        def main():
             folders = Scratch("kept"), Scratch("closed")
             held = Scratch("held")
             folders += Owner(Scratch("dropped")), Owner(held), Owner(Scratch("stays"))
             (worker := mp.Process(target=work, args=folders)).start()
             worker.join()
             print(*filter(os.path.exists, ["kept", "closed", "dropped", "held", "stays"]))
+        if __name__ == "__main__":
+            main()
         """,
         "--fix",
     ).printed("kept held stays").quietly()
