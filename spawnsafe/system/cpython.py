@@ -21,6 +21,8 @@ MESSAGES, START, QUEUE, POOL, EXECUTOR = (
 )
 DESCRIPTORS, SHARED, LOCKS = "a failed message's descriptors", "multiprocessing's locks", "thread locks"
 TEMPLATE, CLASSES, FORK_HOOKS = "fast mode's template", "a local class", "register_after_fork"
+SPARES = "fast mode's spare workers"
+_IS_WINDOWS = sys.platform == "win32"
 
 # For each channel: those that it builds on, and the names in each module or class. A class's names may be
 # attributes of its instances.
@@ -91,6 +93,11 @@ _NEEDS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
             "multiprocessing.spawn": "_check_not_importing_main",
             "weakref:finalize": "_registry",
         },
+    ),
+    SPARES: (
+        (START,),
+        {"multiprocessing.process:BaseProcess": "_name", "multiprocessing.spawn": "_check_not_importing_main"}
+        | ({"multiprocessing.popen_spawn_win32": "WINENV _path_eq _close_handles"} if _IS_WINDOWS else {}),
     ),
     CLASSES: ((), {"cloudpickle.cloudpickle": "_dynamic_class_reduce"}),
 }

@@ -1,7 +1,7 @@
 """Fails the whole run when a process uses a placeholder, even if the program swallows the error.
 
 That process leaves its report where every process of the run can read it, and signals those above it.
-Their main threads raise it in their next wait for another process, and the run exits with 1.
+Their main threads raise it in their next wait, and the run exits with 1.
 """
 
 from __future__ import annotations
@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from types import FrameType
 
 _SIGNAL = getattr(signal, "SIGURG", None)  # a process that has no handler ignores it
-_WAITS = ("_recv", "poll", "select", "wait", "acquire", "__enter__", "get", "put")
+_WAITS = ("poll", "select", "wait", "_wait_for_tstate_lock")
+_OWN_WAITS = ("_recv", "acquire", "__enter__", "get", "put")  # elsewhere these names mean other things
+_TIDYING = {"terminate", "__exit__", "shutdown", "_shutdown", "_exit_function", "start"}
 _watcher = 0  # the pid of the process for which `watch` has run
 _raised = ""
 
@@ -49,7 +51,7 @@ def watch(error_class: Callable[[str], Exception]) -> None:
 
 
 def _interrupt(frame: FrameType | None, error_class: Callable[[str], Exception]) -> None:
-    """Raises if the main thread is waiting for another process, and otherwise looks again soon."""
+    """Raises if the main thread is waiting, and otherwise looks again soon."""
     global _raised
     if (report := said.stop()) == _raised:
         return
@@ -71,7 +73,11 @@ def _drop_manager_connection(frame: FrameType | None) -> None:
 
 
 def _is_waiting(frame: FrameType | None) -> bool:
-    """Whether the program has called a wait of multiprocessing's, other than on its way out."""
+    """Whether the program sleeps, or waits for a process or a thread, other than on its way out."""
+    import linecache
+
+    if frame and "sleep(" in linecache.getline(frame.f_code.co_filename, frame.f_lineno):
+        return True
     modules, names = [], []
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] in (
         *sys.stdlib_module_names,
@@ -81,9 +87,11 @@ def _is_waiting(frame: FrameType | None) -> bool:
         modules.append(frame.f_globals["__name__"].partition(".")[0])
         names.append(frame.f_code.co_name)
         frame = frame.f_back
-    is_tidying = not {"terminate", "__exit__", "shutdown", "_exit_function", "start"}.isdisjoint(names)
+    is_tidying = not _TIDYING.isdisjoint(names)
     is_ours = not {"multiprocessing", "multiprocess", "concurrent"}.isdisjoint(modules)
-    return is_ours and names[0] in _WAITS and not is_tidying
+    joins_thread = names[:1] == ["join"] and modules[0] == "threading"
+    is_wait = bool(names) and (names[0] in _WAITS or joins_thread or (is_ours and names[0] in _OWN_WAITS))
+    return is_wait and not is_tidying
 
 
 class _LastWord:

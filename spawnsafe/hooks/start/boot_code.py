@@ -52,10 +52,10 @@ def as_pickled_call(path: list[str], function: Callable[..., object], *arguments
 
 
 def before_command(args: list, function: Callable[..., object], *arguments: object) -> list:
-    """A fork server's command line, with the boot code in front of the server's own."""
+    """A fork server's or a spare worker's command line, with the boot code in front of its own."""
     if getattr(sys, "frozen", False):
         # The app knows a server by how its command starts. That server imports no script, so needs no boot.
         return args
-    at = next(at for at, arg in enumerate(args) if "forkserver import main" in os.fsdecode(arg))
+    at = args.index("-c") + 1
     names = _names([each for each in sys.path if isinstance(each, str)], function, arguments)
     return [*args[:at], f"{COMMAND_START}{names!a}); {args[at]}", *args[at + 1 :]]

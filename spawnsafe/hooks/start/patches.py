@@ -90,7 +90,7 @@ def _explain_surroundings(error: Exception) -> None:
         from spawnsafe.diagnose import surroundings
         from spawnsafe.report import publish
 
-        if settings.installed and (report := surroundings.of_start(error)):
+        if settings.installed and not publish.has_report(error) and (report := surroundings.of_start(error)):
             publish.attach(error, report)
 
 
@@ -129,7 +129,11 @@ def patch_fork_server(util: Any, patches: Patches) -> None:
             args = fork_server_command(args)
         if settings.fix:  # a terminal UI's sys.stderr gives -1 for its descriptor
             passfds = [fd for fd in passfds if fd >= 0]
-        return original(path, args, passfds)
+        try:
+            return original(path, args, passfds)
+        except Exception as error:  # the resource tracker is started outside `start`, by the first lock
+            _explain_surroundings(error)
+            raise
 
     patches.set(util, "spawnv_passfds", spawnv_passfds)
 
