@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from spawnsafe.program.bytecode import operands
 
-LOAD, STORE, CHANGE, CALL, TEST, RETURN, LEAVE = range(7)
+LOAD, STORE, CHANGE, CALL, TEST, RETURN, LEAVE, DISCARD = range(8)  # the last: a call made for its effect
 # The methods with which built-in containers, queues and context variables are changed.
 MUTATORS = frozenset(
     "add append appendleft clear discard extend extendleft fill insert pop popitem popleft put put_nowait"
@@ -32,6 +32,7 @@ class Value(NamedTuple):
     is_result: bool = False  # of calling `path`
 
 
+IMPORTED = "<imported>"  # starts the path of a discarded call to what the function itself imports
 _NEW = "<new>"  # starts the paths from a constructor's `self`
 _NULL = Value(())  # pads the stack for a call
 
@@ -77,9 +78,8 @@ class _Reader:
     def _note(self, kind: int, path: tuple[str, ...], detail: Any = None) -> None:
         if path[:1] == (_NEW,) and len(path) == 2 and kind in (STORE, CHANGE):
             return
-        self.actions.append(
-            Action(self.offset, kind, ("", *path[1:]) if path[:1] == (_NEW,) else path, detail)
-        )
+        is_local = path[:1] == (_NEW,) or (path[:1] == (IMPORTED,) and kind != DISCARD)
+        self.actions.append(Action(self.offset, kind, ("", *path[1:]) if is_local else path, detail))
 
     def _replace(self, count: int, effect: int, value: Value) -> None:
         self.stack[len(self.stack) - count :] = [value] * (count + effect)
@@ -96,6 +96,8 @@ class _Reader:
         elif op in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
             stack += [*[_NULL] * (effect - 1), Value((name,))]
             self._note(LOAD, (name,))
+        elif op in ("IMPORT_NAME", "IMPORT_FROM"):
+            self._replace(1 - effect, effect, Value((IMPORTED,)))
         elif op in _CONSTANTS:
             stack.append(Value(constant=name))
         elif op in ("LOAD_ATTR", "LOAD_METHOD"):
@@ -124,7 +126,8 @@ class _Reader:
     def _call(self, values: list[Value], effect: int) -> None:
         callee, *arguments = values or [Value()]
         self._note(CALL, callee.path, arguments)
-        result = Value(callee.path, is_result=True)
+        ends_with_block = callee.path == ("",) and [each.constant for each in arguments[-2:]] == [None, None]
+        result = Value(callee.path, is_result=not ends_with_block)
         if len(callee.path) > 1 and callee.path[-1] in MUTATORS:
             self._note(CHANGE, callee.path[:-1])
         if callee.path[-1] in ("get", "setdefault") and arguments:
@@ -145,6 +148,8 @@ class _Reader:
             self._note(STORE if type(key) is str else CHANGE, _step(stack[-2], key), stack[-3])
         elif op == "STORE_SLICE":
             self._note(CHANGE, stack[-3].path)
+        elif op == "POP_TOP" and stack[-1].is_result:
+            self._note(DISCARD, stack[-1].path)
         elif op == "RETURN_VALUE":
             self._note(RETURN, stack[-1].path, stack[-1])
         elif "JUMP" in op and "_IF_" in op:

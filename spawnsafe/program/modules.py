@@ -9,8 +9,10 @@ from types import ModuleType
 from spawnsafe.program.ownership import (
     MAIN_NAMES,
     class_module,
+    frames,
     is_heap_type,
     is_installed_module,
+    is_standard_file,
     is_users_file,
     is_users_module,
     main_stack,
@@ -18,10 +20,10 @@ from spawnsafe.program.ownership import (
 )
 from spawnsafe.system import settings
 
-# These start workers for other people's code before any of that code is on the stack.
+# These start workers for other people's code, so their own state is no part of the program.
 _LAUNCHERS = frozenset(
     "_pytest accelerate celery coverage deepspeed django flask gunicorn hypercorn IPython ipykernel"
-    " ipykernel_launcher pytest streamlit torch uvicorn".split()
+    " ipykernel_launcher joblib loky multiprocess pathos pytest streamlit torch uvicorn".split()
 )
 
 
@@ -89,6 +91,23 @@ def library_name(obj: object) -> tuple[str, str] | None:
         names = module_vars(sys.modules.get(module)).copy()
         return next(((module, name) for name, value in names.items() if value is obj), None)
     return None
+
+
+def forking_module() -> str | None:
+    """The installed module that is starting this worker, if it has just put something into its globals.
+
+    That is how code written for fork hands data to its workers.
+    """
+    stack = [frame for frame in frames(sys._getframe()) if not is_standard_file(frame.f_code.co_filename)]
+    name = stack[0].f_globals.get("__name__", "") if stack else ""
+    if not is_installed_module(name) or name.partition(".")[0] in _LAUNCHERS:
+        return None
+    from spawnsafe.program.actions import CHANGE, STORE, actions_of
+
+    names = stack[0].f_globals
+    running = (frame.f_code for frame in stack if frame.f_globals is names)
+    written = (each.path[0] for code in running for each in actions_of(code) if each.kind in (STORE, CHANGE))
+    return name if any(each in names and not module_vars(names[each]) for each in written) else None
 
 
 def entry_package() -> str | None:

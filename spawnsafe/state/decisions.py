@@ -20,17 +20,18 @@ class Decisions:
     def __init__(self, comparison: Comparison, merge: Merge | None, *, by_name: bool) -> None:
         """In explain mode there is no merge, and so only warnings."""
         self._comparison, self._merge, self._by_name = comparison, merge, by_name
+        self._hashes_differ = comparison.table.has_other_seed()
         self._unmade: list[Path] = []  # placeholders that later code may know how to replace
 
     @property
     def is_open(self) -> bool:
-        return bool(self._unmade)
+        return bool(self._unmade) or self._hashes_differ
 
     def decide(self, undecided: dict[Slot, None], reach: Reach, settings: list[Slot]) -> None:
         """Takes from `undecided` the slots that this code reads. `settings` are all those that differ."""
         comparison = self._comparison
-        code = self._code = WorkersCode(reach, comparison)
-        due = [slot for slot in undecided if self._is_read(slot)]
+        code = WorkersCode(reach, comparison)
+        due = [slot for slot in undecided if self._is_read(slot, code)]
         for slot in due:
             del undecided[slot]
         paths: dict = {
@@ -39,15 +40,18 @@ class Decisions:
         own: set[Path] = set()
         if self._merge:
             paths = {slot: list(each) for slot, each in paths.items()}
-            own = self._keep_own(self._merge, paths, settings)
+            own = self._keep_own(self._merge, paths, settings, code)
         is_script_by_value = "__file__" not in globals_of("__main__")  # which has been announced as a whole
         for slot in due:
             if slot[0] in comparison.libraries:
-                self._decide_setting(slot)
-            elif not (is_script_by_value and comparison.module_names.get(slot[0]) == "__main__"):
-                findings.warn_of_differences(
-                    (p for p in paths[slot] if p not in own), code, fix=bool(self._merge)
-                )
+                self._decide_setting(slot, code)
+            elif is_script_by_value and comparison.module_names.get(slot[0]) == "__main__":
+                del paths[slot]
+        inherited = ((path for path in each if path not in own) for each in paths.values())
+        findings.warn_of_differences(inherited, code, fix=bool(self._merge))
+        if self._hashes_differ and code.loads("hash"):
+            self._hashes_differ = False
+            findings.warn_of_hashes(code)
         for node, path in list(comparison.generators.items()):
             if reach.covers(*comparison.owner_of(path[0])):
                 del comparison.generators[node]
@@ -55,15 +59,17 @@ class Decisions:
                     path[0], [n for n, _ in code.steps(path) if n], comparison.rows[node][1], code
                 )
 
-    def _is_read(self, slot: Slot) -> bool:
-        comparison, reach = self._comparison, self._code.reach
+    def _is_read(self, slot: Slot, code: WorkersCode) -> bool:
+        comparison, reach = self._comparison, code.reach
         if library := comparison.libraries.get(slot[0]):
-            return self._code.uses(library.settings[slot[1]])
+            return code.uses(library.settings[slot[1]])
         value = comparison.objects.get(node_of(comparison.rows[slot[0]][3].get(slot[1])) or 0, MISSING)
         return reach.covers(*comparison.owner_of(slot)) or id(value) in reach.objects
 
-    def _keep_own(self, merge: Merge, paths: dict[Slot, list[Path]], settings: list[Slot]) -> set[Path]:
-        code, libraries = self._code, self._comparison.libraries
+    def _keep_own(
+        self, merge: Merge, paths: dict[Slot, list[Path]], settings: list[Slot], code: WorkersCode
+    ) -> set[Path]:
+        libraries = self._comparison.libraries
         every = [path for slot in paths for path in (*paths[slot], *merge.new_fields.pop(slot, ()))]
         unmade = [path for path in self._unmade if merge.has_placeholder_at(path) and code.can_make(path)]
         inherited = [libraries[node].settings[name] for node, name in settings]
@@ -75,18 +81,12 @@ class Decisions:
         self._unmade = [path for path in (*self._unmade, *every) if merge.has_placeholder_at(path)]
         return set(own)
 
-    def _decide_setting(self, slot: Slot) -> None:
+    def _decide_setting(self, slot: Slot, code: WorkersCode) -> None:
         """Warns of a setting, or leaves it to the worker's code that sets it."""
         merge, setting = self._merge, self._comparison.libraries[slot[0]].settings[slot[1]]
-        if not self._code.sets(setting):
+        if not code.sets(setting):
             is_whole = not (merge and node_of(merge.rows[slot[0]][3].get(slot[1])) in merge.incomplete)
-            findings.warn_of_setting(slot, setting, self._code, fix=bool(merge), is_whole=is_whole)
+            findings.warn_of_setting(slot, setting, code, fix=bool(merge), is_whole=is_whole)
         elif merge and self._by_name:
-            merge.undo(self._comparison.differences(slot), self._code.empty_value)
+            merge.undo(self._comparison.differences(slot), code.empty_value)
             merge.put(slot[0], {slot[1]: self._comparison.own_parts[slot[0]].get(slot[1], MISSING)})
-
-    def warns_of_hashes(self) -> bool:
-        """Warns if the code calls `hash`, for a worker whose seed is not its parent's."""
-        if calls_hash := self._code.loads("hash"):
-            findings.warn_of_hashes(self._code)
-        return calls_hash

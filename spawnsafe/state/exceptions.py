@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from types import CodeType, FunctionType
+from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
 from spawnsafe.program.actions import (
     CALL,
     CHANGE,
+    DISCARD,
+    IMPORTED,
     LOAD,
+    MUTATORS,
     RETURN,
     STORE,
     TEST,
@@ -20,7 +23,7 @@ from spawnsafe.program.actions import (
     may_write,
 )
 from spawnsafe.program.bytecode import nested, stored_attributes, usage_of
-from spawnsafe.program.modules import is_program_class, is_program_module
+from spawnsafe.program.modules import is_program_class, is_program_module, library_name
 from spawnsafe.program.namespaces import functions_behind
 from spawnsafe.program.ownership import is_installed_module, module_of, module_vars, mro, own_attributes
 from spawnsafe.program.reach import CONSTRUCTORS, Reach
@@ -31,6 +34,7 @@ from spawnsafe.state.outside.setting import Setting
 from spawnsafe.state.table import node_of
 
 Path = tuple[tuple[int, Any], ...]
+Steps = list[tuple[str | None, bool]]  # each name on a path, and whether it is a variable
 Function = tuple[CodeType, dict]  # with its globals
 _MAKE_DESCRIPTORS = frozenset(
     "open dup pipe pipe2 openpty mkstemp fileno eventfd memfd_create detach".split()
@@ -38,6 +42,9 @@ _MAKE_DESCRIPTORS = frozenset(
 _USE_DESCRIPTORS = frozenset(
     "read write close fsync fdopen fstat lseek pread pwrite writev ftruncate flock lockf ioctl mmap".split()
 )
+# What these are called for happens outside the process, or is a setting that workers inherit.
+_INPUT_AND_OUTPUT = frozenset("builtins io json logging marshal nt os pickle posix shutil time".split())
+_PLAIN_METHODS = MUTATORS | set("acquire close flush mkdir notify_all release seek write".split())
 
 
 def name_of(key: Any) -> str | None:
@@ -56,8 +63,8 @@ class Writes:
             if action.kind in (STORE, CHANGE):
                 self.by_name.setdefault(action.path[-1], []).append(action)
 
-    def to(self, steps: list[tuple[str | None, bool]]) -> list[Action]:
-        """The actions that write a part, given each name on its path and whether that is a variable."""
+    def to(self, steps: Steps) -> list[Action]:
+        """The actions that write a part."""
         return [
             action
             for (above, _), (name, is_variable) in zip([(None, False), *steps], steps, strict=False)
@@ -76,7 +83,7 @@ class WorkersCode:
         self.judged: set[tuple[int, Any]] = set()  # differences that one of their paths has been warned of
         self._index: dict[object, list[Function]] = {}
 
-    def steps(self, path: Path) -> list[tuple[str | None, bool]]:
+    def steps(self, path: Path) -> Steps:
         rows = self.comparison.rows
         return [
             (
@@ -172,6 +179,21 @@ class WorkersCode:
         made = {each.module.partition(".")[0] for each in settings if not called.isdisjoint(each.set_by)}
         return bool(made) and not any(map(is_installed_module, packages - made))
 
+    def acts_outside(self, actions: list[Action]) -> bool:
+        """Whether these actions may set up something in a library, which no value of the program shows."""
+        values = {name: value for (_, name), value in self.reach.globals.items()}
+        written = Writes(actions).by_name
+        for action in actions:
+            root, name = action.path[:1], action.path[-1:]
+            if action.kind == DISCARD and root in (("",), (IMPORTED,)):
+                is_own = name[0] in _PLAIN_METHODS or not written.keys().isdisjoint(action.path)
+                if root == (IMPORTED,) or not (is_own or self._functions_called(name[0])):
+                    return True
+            elif action.kind in (DISCARD, CHANGE) or (action.kind == STORE and len(action.path) > 1):
+                if _is_librarys_state(values.get(root[0])):
+                    return True
+        return False
+
     def _packages_called(self, actions: list[Action]) -> set[str]:
         """The packages outside the program that these actions reach through a global."""
         values = {name: value for (_, name), value in self.reach.globals.items()}
@@ -259,7 +281,7 @@ class WorkersCode:
         return is_used and (not setting.read_by or self._names_any([*setting.read_by, *setting.set_by]))
 
     def sets(self, setting: Setting) -> bool:
-        if setting.name[0] == ".":
+        if setting.is_patch:
             name = setting.set_by[0]
             return any(name in stored_attributes(code) for code, _ in self.functions_naming([name]))
         package = setting.module.partition(".")[0]
@@ -279,6 +301,15 @@ class WorkersCode:
             return type(flag)(not flag)
         asks = any(name_of(key) in code.co_consts for code, _ in self.functions_naming([name_of(key)]))
         return None if type(key) is str and not asks else MISSING
+
+
+def _is_librarys_state(value: object) -> bool:
+    """Whether a call through this value may change a library in this process alone."""
+    home = value.__module__ if type(value) is BuiltinFunctionType else module_of(value)
+    if is_program_module(home) or str(home).partition(".")[0].lstrip("_") in _INPUT_AND_OUTPUT:
+        return False
+    is_definition = issubclass(type(value), (ModuleType, type, FunctionType, BuiltinFunctionType))
+    return is_definition or bool(library_name(value))
 
 
 def _is_of(package: str, module: object) -> bool:
@@ -313,6 +344,10 @@ def _is_hash(key: Any, reference: Any) -> bool:
     return any(type(each) is int and 1 << 48 < abs(each) < 1 << 63 for each in numbers)
 
 
+def _is_item(path: Path, comparison: Comparison) -> bool:
+    return type(path[-1][1]) is tuple and comparison.rows[path[-1][0]][0] != table.CELL
+
+
 def _run_once(path: Path, code: WorkersCode, incomplete: set[int]) -> list[Action]:
     """If this part records that some set-up has been done: what the worker's code does to set it up."""
     node, key = path[-1]
@@ -329,6 +364,17 @@ def _run_once(path: Path, code: WorkersCode, incomplete: set[int]) -> list[Actio
     return code.guarded_by(path, value) if is_flag else []
 
 
+def _has_travelled(
+    set_up: list[Action], data: list[Steps], settings: list[Setting], code: WorkersCode
+) -> bool:
+    """Whether the worker has all that a flag stands for, so that the flag can travel too.
+
+    Run again, it would add a second log handler, or load data afresh that the parent has changed since.
+    """
+    only_loads = any(map(Writes(set_up).to, data)) and not code.acts_outside(set_up)
+    return only_loads or code.only_sets(set_up, settings)
+
+
 def stays_own(
     paths: list[Path], code: WorkersCode, incomplete: set[int], settings: list[Setting], *, by_name: bool
 ) -> tuple[list[Path], list[Path]]:
@@ -340,14 +386,21 @@ def stays_own(
     own: list[Path] = []
     numbers: list[Path] = []
     along: list[Writes] = []  # what is written along with something that the worker does for itself
+    travelling: dict[Path, Writes] = {}  # run-once flags, with what they guard
     references = {path: comparison.rows[path[-1][0]][3].get(path[-1][1], MISSING) for path in paths}
     lacking = [code.steps(path) for path in paths if node_of(references[path]) in incomplete]
-    has_other_seed = any(hash(text) != number for text, number in comparison.table.hash_of.items())
+    data = [
+        code.steps(path) for path in paths if type(references[path]) is tuple or _is_item(path, comparison)
+    ]
+    has_other_seed = comparison.table.has_other_seed()
     for path, reference in references.items():
         node, key = path[-1]
         if done := _run_once(path, code, incomplete):
-            # It travels after all if it stands for settings that have: a second handler doubles each line.
-            if not code.only_sets(done, settings) or any(map(Writes(done).to, lacking)):
+            others = [steps for steps in data if steps != code.steps(path)]
+            is_whole = not (by_name or any(map(Writes(done).to, lacking)))
+            if is_whole and _has_travelled(done, others, settings, code):
+                travelling[path] = Writes(done)
+            else:
                 along.append(Writes(done))
                 own.append(path)
         elif node_of(reference) in incomplete and code.can_make(path):
@@ -366,5 +419,11 @@ def stays_own(
             own.append(path)
         elif by_name and (code.writes(path) or code.library_writes(path)):
             own.append(path)
-    matched = (path for path in paths if path[-1][0] in comparison.own_parts)
-    return own + [path for path in matched if any(each.to(code.steps(path)) for each in along)], numbers
+    matched = [path for path in paths if path[-1][0] in comparison.own_parts]
+    for writes in along:
+        for path in [path for path in matched if writes.to(code.steps(path))]:
+            own.append(path)
+            # A flag and its data go together, also where one of them is undone for another's sake.
+            for flag in [flag for flag, done in travelling.items() if done.to(code.steps(path))]:
+                along.append(travelling.pop(flag))
+    return own, numbers

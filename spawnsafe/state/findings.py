@@ -38,9 +38,10 @@ _SEEDING = ("seed", "manual_seed", "setstate", "set_state")
 _MOST_PER_NAME = 200
 
 
-def warn_of_differences(paths: Iterable[Path], code: WorkersCode, *, fix: bool) -> None:
+def warn_of_differences(names: Iterable[Iterable[Path]], code: WorkersCode, *, fix: bool) -> None:
+    """In one report. It is given the paths to the differences under each name."""
     comparison, found = code.comparison, {}
-    for path in islice(paths, _MOST_PER_NAME):
+    for path in (path for paths in names for path in islice(paths, _MOST_PER_NAME)):
         if path[-1] not in code.judged and _is_read(path, code):
             code.judged.add(path[-1])
             if _is_filled_in(path, code):
@@ -237,7 +238,7 @@ def warn_of_setting(
     from spawnsafe.program import assignments, places
     from spawnsafe.report.model import Finding
 
-    is_patch = setting.name[0] == "."
+    is_patch = setting.is_patch
     place = assignments.first_use(setting.set_by, _files("__main__", code), stores_only=is_patch)
     reason = f"the parent has {'patched' if is_patch else 'set'} it, and a worker starts without that"
     advice = "do that in each worker too, as with spawnsafe.in_every_worker(function, ...)"

@@ -9,7 +9,7 @@ from spawnsafe.program.reach import Reach
 from spawnsafe.state import forms, snapshots, table
 from spawnsafe.state.outside import failures
 from spawnsafe.state.selection import Selection, Start, is_named
-from spawnsafe.state.table import FORMS, node_of
+from spawnsafe.state.table import FORMS
 from spawnsafe.state.walker import Walker, open_descriptors
 from spawnsafe.system import collector
 from spawnsafe.system.anonymous import AnonymousFile, InlineFile
@@ -48,7 +48,7 @@ class Snapshot:
             self._written: set[int] = set()
             self._checksums: dict[int, int] = {}
             self._withheld = walk.withheld
-            nodes = self._reachable(list(walk.modules.values())) if walk.withheld else list(self._rows)
+            nodes = self._reachable([*zip(walk.modules.values())]) if walk.withheld else list(self._rows)
             record = self._record(nodes) | {"modules": walk.modules}
             record["libraries"], record["library_sizes"] = walk.libraries, failures.sizes_of_libraries()
             record["shared_with_library"] = walk.walker.shared_with_library
@@ -72,17 +72,8 @@ class Snapshot:
             node: walker.objects[node] for node in nodes if self._rows[node][0] == table.HANDLE
         }
 
-    def _reachable(self, nodes: list[int]) -> list[int]:
-        found = dict.fromkeys(nodes := [node for node in nodes if node not in self._written])
-        for node in nodes:
-            note = self._notes.get(node)
-            for child in map(
-                node_of, [*self._rows[node][3].values(), *(note[2] if type(note) is tuple else ())]
-            ):
-                if child and child not in found and child not in self._written:
-                    found[child] = None
-                    nodes.append(child)
-        return nodes
+    def _reachable(self, references: list[Any]) -> list[int]:
+        return table.reachable(self._rows, self._notes, references, self._written)
 
     def _record(self, nodes: list[int]) -> dict[str, Any]:
         contents: dict[int, Any] = {}
@@ -123,13 +114,18 @@ class Snapshot:
             for slot, (owner, stub, reference) in list(self._withheld.items()):
                 if is_named(reach, owner, slot[1], code):
                     del self._withheld[slot]
-                    nodes = self._reachable(list(filter(None, [node_of(reference)])))
+                    nodes = self._reachable([reference])
                     if all(map(self._is_unchanged, self._checksums.keys() & nodes)):
                         record = self._record(nodes)
                         record["served"] = {slot: reference}
                     else:
                         record = {"notes": {stub: "the parent has changed it since the worker started"}}
                     table.publish(self.file, record)
+
+    def close_if_complete(self) -> None:
+        """Spares a descriptor for each worker, once no other will be given the file."""
+        if self not in snapshots.withholding and type(self.file) is AnonymousFile:
+            self.file.close()
 
     def _is_unchanged(self, node: int) -> bool:
         return _checksum(FORMS[self._rows[node][0]].content(self._blocks[node])) == self._checksums[node]

@@ -18,6 +18,7 @@ from spawnsafe.system import collector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Container
     from typing import Any
 
     from spawnsafe.system.anonymous import AnonymousFile
@@ -117,11 +118,26 @@ class Table:
             self._latest = latest
         return bool(self._latest)
 
+    def has_other_seed(self) -> bool:
+        return any(hash(text) != value for text, value in self.hash_of.items())
+
     def content(self, node: int) -> memoryview:
         start, length = self.contents[node]
         return memoryview(self.file.map())[
             start : start + length
         ]  # no map is kept, as each holds a descriptor
+
+
+def reachable(
+    rows: dict[int, Row], notes: dict, references: list[Any], but: Container[int] = ()
+) -> list[int]:
+    """The rows that these references lead to. The list is used up."""
+    found: dict[int, None] = {}
+    for node in map(node_of, references):
+        if node and node not in found and node not in but:
+            found[node], note = None, notes.get(node)
+            references += [*rows[node][3].values(), *(note[2] if type(note) is tuple else ())]
+    return list(found)
 
 
 def node_of(reference: object) -> int | None:

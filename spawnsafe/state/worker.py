@@ -67,7 +67,6 @@ class Inheritance:
         while not self.table.refresh() and time.monotonic() < deadline:
             time.sleep(0.0005)
         failures.parents_sizes.update(self.table.library_sizes)
-        self._hashes_differ = any(hash(text) != value for text, value in self.table.hash_of.items())
 
     @property
     def merge(self) -> Merge:
@@ -150,10 +149,8 @@ class Inheritance:
                     self._undecided[slot] = None
 
     def _note_setting(self, slot: Slot) -> None:
-        if not self.fix and (library := self.comparison.libraries.get(slot[0])) and slot[1][0] != ".":
-            failures.differing[library.module.partition(".")[0]] = (
-                f"{library.module}.{library.settings[slot[1]].set_by[0]}"
-            )
+        if not self.fix and (library := self.comparison.libraries.get(slot[0])):
+            failures.differing[library.module.partition(".")[0]] = library.settings[slot[1]]
 
     def _apply(self, slot: Slot, own: object) -> bool:
         rows = self.table.rows
@@ -280,8 +277,15 @@ class Inheritance:
             self._retry(list(self._waiting))
             self._fetch()
             self._decide()
-            if not (self.fix and (self._waiting or self.awaits_imports)):
-                self.comparison.release(self._merge.new_objects() if self._merge else ())
+            if not self.fix or self.table.modules.keys() <= self._compared | self.table.libraries:
+                self._release()
+
+    def _release(self) -> None:
+        """Lets the worker's code free what no later step needs, and so run its finalizer."""
+        waiting = [self.table.rows[node][3].get(name) for node, name in self._waiting]
+        kept = {*self.table.in_settings, *table.reachable(self.table.rows, self.table.notes, waiting)}
+        self.comparison.release(kept.union(self._merge.new_objects() if self._merge else ()))
+        self._reaches.clear()
 
     def leave_to(self, call: tuple) -> None:
         """Undoes what this call writes, as the worker is about to make it too."""
@@ -377,18 +381,13 @@ class Inheritance:
             return  # its values stay placeholders, which say so
 
     def _decide(self) -> None:
-        if (
-            self._undecided
-            or (self._decisions and self._decisions.is_open)
-            or self.comparison.generators
-            or self._hashes_differ
-        ):
+        is_open = self._decisions.is_open if self._decisions else self.table.has_other_seed()
+        if is_open or self._undecided or self.comparison.generators:
             from spawnsafe.state.decisions import Decisions
 
             merge = self.merge if self.fix else None
             self._decisions = self._decisions or Decisions(self.comparison, merge, by_name=self.by_name)
             self._decisions.decide(self._undecided, self._reach(every_method=False), self._settings)
-            self._hashes_differ = self._hashes_differ and not self._decisions.warns_of_hashes()
 
 
 def _tail(filename: str) -> str:

@@ -153,6 +153,45 @@ def test_a_log_handler_behind_a_run_once_flag_is_added_once(run):
     run(script(top, "set_up()", "set_up() or len(LOG.handlers)"), "--fix").printed("1")
 
 
+LOADED_ONCE = """
+    import json, mimetypes
+    class Words:
+        ready, table = False, None
+        def load(self):
+            if not self.ready:
+                self.table = json.loads('{{"a": 1}}')
+                {effect}
+                self.ready = True
+            return self.table
+    WORDS = Words()
+"""
+
+
+def test_data_behind_a_run_once_flag_keeps_the_parents_later_changes(run):
+    source = script(
+        LOADED_ONCE.format(effect="with open(__file__) as file: file.close()"),
+        "WORDS.load()['b'] = 2",
+        "WORDS.load()",
+    )
+    run(source, "--fix").printed("{'a': 1, 'b': 2}")
+
+
+@pytest.mark.parametrize(
+    "effect", ["mimetypes.add_type('a/b', '.ours')", "import mimetypes as m; m.add_type('a/b', '.ours')"]
+)
+def test_a_flag_that_stands_for_a_library_call_as_well_as_data_stays_own(run, effect):
+    result = "WORDS.load(), mimetypes.guess_type('x.ours')[0]"
+    run(script(LOADED_ONCE.format(effect=effect), "WORDS.load()", result), "--fix").printed(
+        "({'a': 1}, 'a/b')"
+    )
+
+
+def test_under_a_named_context_a_flag_stays_own_with_its_data(run):
+    launch = "print(in_pool(mp.get_context('spawn')))"
+    source = script(LOADED_ONCE.format(effect=""), "WORDS.load()['b'] = 2", "WORDS.load()", launch)
+    run(source, "--fix").printed("{'a': 1}")
+
+
 def test_a_flag_that_the_worker_only_tests_is_inherited(run):
     source = script("READY = False", "READY = True", "'ready' if READY else 'not ready'")
     run(source, "--fix").printed("ready")

@@ -96,6 +96,26 @@ def test_a_package_that_only_calls_the_users_code_does_not_count(run, install):
     fixed(run, "-m", "tool", env=env).printed("1")
 
 
+FORKING_LIBRARY = """
+    SHARED = None
+    def look_up(key):
+        return SHARED and SHARED[key]
+    def look_up_in_parallel(table):
+        global SHARED
+        SHARED = table
+        with mp.Pool(1) as pool:
+            return pool.map(look_up, table)
+"""
+
+
+def test_an_installed_module_that_sets_a_global_and_starts_workers_counts(run, install):
+    env = install("tool")
+    run.write(FORKING_LIBRARY, "site-packages/tool/parallel.py")
+    source = script("import tool.parallel", "", "", "print(tool.parallel.look_up_in_parallel({'a': 1}))")
+    run(source, "--fix", env=env).printed("[1]")
+    run(source, env=env).printed("[None]").said("tool.parallel.SHARED")
+
+
 def test_a_zip_on_the_path_counts(run, afresh, tmp_path):
     with zipfile.ZipFile(tmp_path / "bundle.zip", "w") as bundle:
         bundle.writestr("settings.py", SETTINGS)

@@ -99,12 +99,16 @@ def attach(sender: PayloadSender, buffer: BytesIO, snapshot: Snapshot | None) ->
         _taking(snapshot, sender)()
     if any(shared := [snapshot.with_payload, *(each.handles() for each in imports.unmerged())]):
         _append_copies(sender, buffer, Call(imports.note_arrived, shared), [("a global", shared)])
-    return None if snapshot.is_taken else partial(_harmlessly, _taking(snapshot, sender))
+    take = None if snapshot.is_taken else _taking(snapshot, sender)
+    return partial(_finish, snapshot, take, is_shared=roots.group_of(sender.payload) is not None)
 
 
-def _harmlessly(take: Callable[[], None]) -> None:
+def _finish(snapshot: Snapshot, take: Callable[[], None] | None, *, is_shared: bool) -> None:
     """Takes explain mode's snapshot, which only serves warnings and so must not fail the start."""
     try:
-        take()
+        if take:
+            take()
     except Exception as fault:
         report_internal_error(fault)
+    if not is_shared:
+        snapshot.close_if_complete()

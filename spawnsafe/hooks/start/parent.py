@@ -17,7 +17,7 @@ from spawnsafe.kinds import table
 from spawnsafe.kinds.kind import Call
 from spawnsafe.kinds.processes import must_outlive_start
 from spawnsafe.program import reimport
-from spawnsafe.program.modules import entry_package
+from spawnsafe.program.modules import entry_package, forking_module
 from spawnsafe.report.errors import TransferError
 from spawnsafe.send import roots
 from spawnsafe.send.encode import plain_dump
@@ -34,8 +34,9 @@ if TYPE_CHECKING:
 
 def survey_program() -> None:
     """Settles which modules are the program's, and whether its script can be imported by a worker."""
-    if (package := entry_package()) and package not in settings.packages:
-        settings.packages += (package,)
+    for package in filter(None, (entry_package(), forking_module())):
+        if package not in settings.packages:
+            settings.packages += (package,)
     if settings.fix and not settings.skips_script:
         from spawnsafe.state import main_guard
 

@@ -17,9 +17,11 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
+    from spawnsafe.state.outside.setting import Setting
+
 _MOST_MODULES = 100  # of a package that is not in the table; in a larger one, some cache always differs
 
-differing: dict[str, str] = {}  # by package: a setting of the parent's that this worker lacks, and its call
+differing: dict[str, Setting] = {}  # by package: a setting or patch of the parent's that this worker lacks
 parents_sizes: dict[str, dict[str, int]] = {}
 
 
@@ -82,8 +84,13 @@ def explain(error: BaseException) -> tuple[str, str] | None:
     for package in dict.fromkeys(
         name.partition(".")[0] for name in reversed(modules) if is_installed_module(name)
     ):
-        if package in differing:
-            call = differing[package]
+        if setting := differing.get(package):
+            call = f"{setting.module}.{setting.set_by[0]}"
+            if setting.is_patch:
+                return (
+                    f"it failed in {package}, where the parent has patched {call} and this worker has not",
+                    "make the patch through spawnsafe.in_every_worker(function, ...), or run with --fix",
+                )
             return (
                 f"it failed in {package}, where the parent has called {call} and this worker has not",
                 f"make that call through spawnsafe.in_every_worker({call}, ...)",

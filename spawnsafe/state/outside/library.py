@@ -8,7 +8,7 @@ from types import ModuleType
 
 from spawnsafe.program.ownership import module_vars
 from spawnsafe.state.outside import installed, logs, standard
-from spawnsafe.state.outside.setting import Setting
+from spawnsafe.state.outside.setting import PATCH, Setting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 SETTINGS = [*standard.SETTINGS, *logs.SETTINGS, *installed.SETTINGS]
-PATCH = "."  # starts the key of a patch, which is its path from the module
 _BY_KEY = {(setting.module, setting.name): setting for setting in SETTINGS}
 _ABSENT: Any = ("spawnsafe: no such attribute",)
 
@@ -44,7 +43,7 @@ def _patch(module: str, key: str) -> Setting:
         elif old is not _ABSENT:
             delattr(owner(found), name)
 
-    return Setting(module, key, name, read, write)
+    return Setting(module, key, name, read, write, changes_results="cache" not in name.lower())
 
 
 def setting_of(module: str, key: str) -> Setting:

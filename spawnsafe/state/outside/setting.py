@@ -7,6 +7,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+PATCH = "."  # starts the name of a patch, which is its path from the module
+
 
 class Setting:
     """One row of the table. It is read and written only once `module` is imported, which both are given.
@@ -30,6 +32,7 @@ class Setting:
         self.module, self.name, self.set_by = module, name, set_by.split()
         self.read_by = read_by.split()
         self.read, self.write, self.changes_results = read, write, changes_results
+        self.is_patch = name.startswith(PATCH)
 
 
 def accessors(module: str, name: str, getter: str, setter: str, *, changes_results: bool = True) -> Setting:
