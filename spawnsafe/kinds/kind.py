@@ -33,7 +33,6 @@ class Sender:
     """What a kind may ask of whoever sends the payload."""
 
     replaces_fork = False  # the receiver is a starting worker that is to get what a forked one would
-    batch: object = None  # what the workers that start at one moment have in common
     memory: Any = None  # that of the arrays and tensors that it has pickled
 
     def is_direct(self, obj: object) -> bool:

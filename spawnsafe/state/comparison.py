@@ -62,8 +62,8 @@ def _is_named(name: tuple, own: Any) -> bool:
 
 
 class Comparison:
-    def __init__(self, rows: Table, *, fix: bool) -> None:
-        self.table, self.rows, self._fix = rows, rows.rows, fix
+    def __init__(self, rows: Table, *, fix: bool, by_name: bool) -> None:
+        self.table, self.rows, self._fix, self._by_name = rows, rows.rows, fix, by_name
         self.objects: dict[int, Any] = {}  # for each row, the worker's object
         self.own_parts: dict[int, Parts] = {}  # as they were when they were compared
         self.differing: defaultdict[int, list] = defaultdict(list)  # the keys under which a row differs
@@ -192,6 +192,8 @@ class Comparison:
                 if head[1] != own.__qualname__:
                     return None
             elif form == table.RANDOM or (form == table.CHANNEL and FORMS[form].is_in_use()):  # type: ignore[attr-defined]
+                return {}, [], []
+            elif form == table.DEVICE and self._by_name:  # a rank sets up its own device
                 return {}, [], []
             elif FORMS[form].head(own) != head:
                 return None

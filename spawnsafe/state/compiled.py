@@ -302,6 +302,20 @@ class MemoryDatabase(Form):
             obj.deserialize(parts[CONTENT])
 
 
+class DeviceTensor(Form):
+    """Its values are never read. torch's count of writes tells whether the worker's own is stale."""
+
+    def head(self, obj: Any) -> Any:
+        writes = 0 if obj.is_inference() else obj._version
+        return str(obj.device), str(obj.dtype), obj.is_nested or tuple(obj.shape), writes
+
+    def make(self, head: Any, fixed: Parts) -> Any:
+        raise Unmovable(
+            f"it is on the {head[0]} device, and such a tensor is sent only from CUDA, to a worker that"
+            " starts with code that uses it"
+        )
+
+
 class Channel(Object):
     """A threading.Event or queue.Queue. The worker's own gets the contents, unless it has threads."""
 

@@ -306,6 +306,7 @@ class Merge:
         is_own = self._keep_own or self.rows[node][0] in (
             table.RANDOM,
             table.UNSEEN,
+            table.DEVICE,
             table.IMMOVABLE,
             table.PARTIAL,
         )

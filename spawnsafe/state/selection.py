@@ -45,10 +45,16 @@ class Start:
     """What the workers of a snapshot are started with."""
 
     def __init__(
-        self, code: list[object], later: int, in_payload: Callable[[list], list], plain: Iterable[int]
+        self,
+        code: list[object],
+        later: int,
+        in_payload: Callable[[list], list],
+        overlapping: Callable[[list], list],
+        plain: Iterable[int],
     ) -> None:
         self.code, self.later = code, later
         self.in_payload = in_payload  # picks the objects that they are sent anyway
+        self.overlapping = overlapping  # picks the buffers that must be sent to stay in one memory
         self.plain = plain  # the ids of containers in the payload that hold no code
 
 

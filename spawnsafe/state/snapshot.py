@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
+from collections import defaultdict
 from types import FunctionType
 
 from spawnsafe.program.reach import Reach
 from spawnsafe.state import forms, snapshots, table
 from spawnsafe.state.outside import failures
-from spawnsafe.state.selection import Selection, Start, is_named
+from spawnsafe.state.selection import TASKS, Selection, Start, is_named
 from spawnsafe.state.table import FORMS
 from spawnsafe.state.walker import Walker, open_descriptors
 from spawnsafe.system import collector
@@ -16,7 +17,6 @@ from spawnsafe.system.anonymous import AnonymousFile, InlineFile
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable
     from typing import Any
 
     from spawnsafe.state.table import Slot
@@ -57,7 +57,7 @@ class Snapshot:
                 record["hash_of"] = {"spawnsafe": hash("spawnsafe")}
                 record["deleted"] = walk.deleted
                 record["descriptors"] = open_descriptors()
-                self._find_shared(walk.walker, nodes, start.in_payload)
+                self._find_shared(walk.walker, nodes, start)
                 for name in walk.modules.keys() - walk.libraries:
                     node = walk.modules[name]
                     snapshots.note_sent(name, self._rows[node][3])
@@ -65,12 +65,20 @@ class Snapshot:
         finally:
             table.publish(self.file, record)
 
-    def _find_shared(self, walker: Walker, nodes: list[int], in_payload: Callable[[list], list]) -> None:
+    def _find_shared(self, walker: Walker, nodes: list[int], start: Start) -> None:
         objects = [walker.objects[node] for node in nodes if node in walker.objects]
-        self.with_payload = {id(obj): obj for obj in in_payload(objects) if not issubclass(type(obj), type)}
-        self.with_payload |= {
-            node: walker.objects[node] for node in nodes if self._rows[node][0] == table.HANDLE
-        }
+        by_form = defaultdict(list)
+        for obj in objects:
+            by_form[self._rows[id(obj)][0]].append(obj)
+        sent = [obj for obj in start.in_payload(objects) if not issubclass(type(obj), type)]
+        sent += by_form[table.HANDLE]
+        sent += start.overlapping([obj for obj in by_form[table.BUFFER] if type(obj) is not bytearray])
+        if by_form[table.DEVICE]:
+            from spawnsafe.state.devices import likely_tasks, used_by
+
+            used = used_by(start.code + (likely_tasks() if start.later == TASKS else []), start.plain)
+            sent += (tensor for tensor in by_form[table.DEVICE] if id(tensor) in used)
+        self.with_payload = {id(obj): obj for obj in sent}
 
     def _reachable(self, references: list[Any]) -> list[int]:
         return table.reachable(self._rows, self._notes, references, self._written)

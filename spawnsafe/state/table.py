@@ -38,6 +38,7 @@ FORMS = (
     compiled.RandomGenerator(),
     compiled.Buffer(),
     compiled.MemoryDatabase(),
+    compiled.DeviceTensor(),
     forms.Form(),
     compiled.Channel(),
     compiled.Partial(),
@@ -56,6 +57,7 @@ FORMS = (
     RANDOM,
     BUFFER,
     DATABASE,
+    DEVICE,  # a tensor that is never read, and goes with the payload if the code there uses it
     UNCOMPARED,  # in explain mode, what fix mode would hand over
     CHANNEL,
     PARTIAL,

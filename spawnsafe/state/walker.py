@@ -305,8 +305,10 @@ class Walker:
     def _form_of_resource(self, obj: Any) -> int | None:
         kind = kind_of_global(obj)[0]
         name = kind.name if kind else ""
-        is_tensor = is_a(obj, "torch", "Tensor") or is_a(obj, "torch.storage", "UntypedStorage")
-        if (is_tensor and obj.device.type != "cpu") or (name == "registered" and not self._fix):
+        if is_a(obj, "torch", "Tensor") and obj.device.type != "cpu":
+            return table.DEVICE
+        is_storage = is_a(obj, "torch.storage", "UntypedStorage")
+        if (is_storage and obj.device.type != "cpu") or (name == "registered" and not self._fix):
             return table.IMMOVABLE
         if name in ("thread event", "thread queue") and _is_plain(type(obj)):
             return table.CHANNEL

@@ -46,7 +46,7 @@ class Inheritance:
         self, file: AnonymousFile, elsewhere: set[str], *, fix: bool, inherit: bool, by_name: bool
     ) -> None:
         self.table = Table(file)
-        self.comparison = Comparison(self.table, fix=fix)
+        self.comparison = Comparison(self.table, fix=fix, by_name=by_name)
         self.fix, self.inherit, self.by_name = fix, inherit, by_name
         self._elsewhere = elsewhere  # modules that a nearer ancestor has a say in
         self.changed: list[Slot] = []

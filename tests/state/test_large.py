@@ -62,3 +62,12 @@ def test_one_that_only_a_grandchild_names_arrives(run):
     top = f"BULK = {LARGE['buffer']}\ndef middle():\n    print(in_pool())"
     source = script(top, "BULK[77_777] = 2", "BULK[77_777]", "mp.Process(target=middle).start()")
     run(source, "--fix").printed("2")
+
+
+@pytest.mark.needs("torch", "numpy")
+def test_tensors_in_globals_keep_their_memory_and_leave_a_device_only_if_used(run):
+    outcome = run("tensor_globals.py", "--fix").stopped("used a Tensor in CONFIG", "meta device")
+    lines = outcome.out.splitlines()
+    assert lines[:2] == ["5.0 5.0", "3 7"]
+    assert sorted(lines[2:5]) == ["sent 12", "sent 2", "sent 3"]
+    assert lines[5:] == ["torch.Size([4]) __mp_main__ False", "sent 12", "[torch.Size([4, 3])]"]

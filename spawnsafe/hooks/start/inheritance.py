@@ -64,7 +64,16 @@ def _taking(snapshot: Snapshot, sender: PayloadSender) -> Callable[[], None]:
     elif not roots.is_loader_worker(process):
         later = TASKS
     plain = getattr(sender.pickler, "plain_containers", ())
-    return partial(snapshot.take, Start(code, later, partial(pickled, sender.pickler), plain))
+    in_payload, overlapping = partial(pickled, sender.pickler), partial(_overlapping, sender)
+    return partial(snapshot.take, Start(code, later, in_payload, overlapping, plain))
+
+
+def _overlapping(sender: PayloadSender, buffers: list) -> list:
+    if not (buffers and sender.replaces_fork):
+        return []
+    from spawnsafe.kinds.memory import overlapping
+
+    return overlapping(buffers, sender)
 
 
 def _append_copies(sender: PayloadSender, buffer: BytesIO, call: Call, named: list) -> None:

@@ -167,7 +167,6 @@ class Launch:
 
     def _write_process(self, pickler: Any, buffer: BytesIO, protocol: int | None, snapshot: Any) -> Any:
         sender = self._sender(pickler, buffer, protocol)
-        sender.batch = roots.batch_of(self._process)
         sender.replaces_fork = settings.fix and not inheritance.is_asked_by_name(
             self._process, self._popen.method
         )
