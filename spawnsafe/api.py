@@ -7,6 +7,7 @@ import os
 import sys
 
 from spawnsafe import activation, default_method
+from spawnsafe.fast.patches import warm_early
 from spawnsafe.system import settings
 
 TYPE_CHECKING = False
@@ -64,6 +65,7 @@ def install(
     activation.configure(
         {"installed": True, "calls_only": False, "root_pid": settings.root_pid or os.getpid(), **modes}
     )
+    warm_early()
     return installation
 
 

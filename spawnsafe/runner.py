@@ -12,6 +12,8 @@ import sys
 from importlib import machinery
 from types import ModuleType
 
+from spawnsafe.fast.patches import warm_early
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -34,7 +36,9 @@ class Program:
             main.__annotations__ = {}
         sys.modules["__main__"] = sys.modules["__mp_main__"] = main
         try:
-            exec(self._prepare(main), vars(main))
+            code = self._prepare(main)
+            warm_early()
+            exec(code, vars(main))
         except NotFound as problem:
             raise SystemExit(f"spawnsafe: {problem}") from None
         except SystemExit:

@@ -1,4 +1,4 @@
-"""The environment as compiled code and a spawned process see it, and what a template's imports do to it."""
+"""The environment as compiled code and a spawned process see it, and what early imports do to it."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import ctypes
 import os
 import sys
 from contextlib import contextmanager
+from itertools import takewhile
 
 from spawnsafe.program.ownership import is_installed_module, module_vars
 from spawnsafe.state.environment import adopt
@@ -24,16 +25,32 @@ _READ_NATIVELY = tuple(
 )
 
 
+def _spelling(name: str | bytes) -> str:
+    """As `os.environ` has it."""
+    return os.fsdecode(name).upper() if sys.platform == "win32" else os.fsdecode(name)
+
+
+def _entries() -> Iterator[str]:
+    if sys.platform == "win32":
+        kernel = ctypes.WinDLL("kernel32")
+        kernel.GetEnvironmentStringsW.restype = ctypes.c_void_p
+        at = block = kernel.GetEnvironmentStringsW()
+        while entry := ctypes.wstring_at(at):
+            yield entry
+            at += len(entry.encode("utf-16-le", "surrogatepass")) + 2
+        kernel.FreeEnvironmentStringsW(ctypes.c_void_p(block))
+    else:
+        entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.pythonapi, "environ")
+        yield from map(os.fsdecode, takewhile(lambda entry: entry is not None, entries or ()))
+
+
 def current() -> dict[str, str]:
     """Unlike `os.environ`, this has what `os.putenv` and compiled code have set."""
-    entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.pythonapi, "environ")
     found: dict[str, str] = {}
-    for entry in entries or ():
-        if entry is None:
-            break
-        name, equals, value = os.fsdecode(entry).partition("=")
+    for entry in _entries():
+        name, equals, value = entry.partition("=")
         if name and equals:
-            found.setdefault(name, value)
+            found.setdefault(_spelling(name), value)
     return found
 
 
@@ -51,7 +68,7 @@ class Reads:
 
         def noting_get(mapping: Any, name: Any) -> Any:
             if sys._getframe(1).f_code.co_name not in ("copy", "__iter__"):
-                self._names.add(os.fsdecode(name))
+                self._names.add(_spelling(name))
             return get(mapping, name)
 
         environ.__getitem__ = noting_get
@@ -64,7 +81,7 @@ class Reads:
             {
                 f"{name.partition('.')[0].upper()}_"
                 for name, module in list(sys.modules.items())
-                if is_installed_module(name) and module_vars(module)["__file__"].endswith(".so")
+                if is_installed_module(name) and module_vars(module)["__file__"].endswith((".so", ".pyd"))
             }
         )
 
@@ -86,7 +103,7 @@ class Writes:
     def noting(self) -> Iterator[None]:
         before, names = current(), set[str]()
         # A write of the value that is there already counts too, as the parent may change it later.
-        events = dict.fromkeys(("os.putenv", "os.unsetenv"), lambda name, *_: names.add(os.fsdecode(name)))
+        events = dict.fromkeys(("os.putenv", "os.unsetenv"), lambda name, *_: names.add(_spelling(name)))
         audit.listen(events)
         try:
             yield

@@ -17,6 +17,7 @@ import weakref
 from itertools import compress, filterfalse
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
+from spawnsafe.fast import exit_handlers
 from spawnsafe.program.ownership import class_module, defining_class, module_of
 
 TYPE_CHECKING = False
@@ -42,7 +43,7 @@ _TIDY = (
 )
 # The shared libraries whose exit handlers only free memory: the system's, Python's and these packages'.
 _PLAIN_LIBRARY = re.compile(
-    r".*/(site|dist)-packages/(numpy|torch|torchvision|nvidia|PIL|pillow|pandas|psutil|scipy)(\.libs)?/"
+    r".*/(site|dist)-packages/(numpy|torch|torchvision|nvidia|PIL|pillow|pandas|pyarrow|scipy)(\.libs)?/"
     rf"|(?!.*/(site|dist)-packages/)(/lib|/usr/lib|{re.escape(os.path.realpath(sys.base_prefix))}/lib)"
 )
 _template_needs_teardown = False
@@ -81,6 +82,8 @@ def survey_template() -> None:
     """Notes whether the imports have made an object with a `__del__`, which a worker may give work to do."""
     global _template_needs_teardown
     _template_needs_teardown = any(_has_any(cls, "__del__") for cls in set(map(type, gc.get_objects())))
+    for path in _unknown_libraries():
+        exit_handlers.may_have_any(path)  # so that no worker has to look
 
 
 def _needs_teardown(objects: list[Any], *, knows_libraries: bool) -> bool:
@@ -103,23 +106,24 @@ def _flush(files: list[Any]) -> bool:
     return True
 
 
-def _knows_all_libraries() -> bool:
+def _unknown_libraries() -> list[str]:
+    """The paths of the libraries and devices in use about which nothing is known."""
     try:
         with open("/proc/self/maps", errors="surrogateescape") as maps:
             mapped = {line.split(maxsplit=5)[-1] for line in maps if ".so" in line or "/dev/nvidia" in line}
     except OSError:  # no descriptor is left
-        return False
-    return "LD_PRELOAD" not in os.environ and all(map(_PLAIN_LIBRARY.match, mapped))
+        return [""]
+    return [""] if "LD_PRELOAD" in os.environ else [p[:-1] for p in mapped if not _PLAIN_LIBRARY.match(p)]
 
 
 def _exit_if_safe(code: int) -> None:
     objects = gc.get_objects()  # the worker's own, since the template's are frozen
-    knows_libraries = _knows_all_libraries()
+    unknown = _unknown_libraries()
     files = [sys.stdout, sys.stderr, sys.__stdout__, *_of_classes(objects, _FILES)]
-    if _needs_teardown(objects, knows_libraries=knows_libraries) or not _flush(files):
+    if _needs_teardown(objects, knows_libraries=not unknown) or not _flush(files):
         return
     libc = ctypes.PyDLL(None)
-    if not knows_libraries:
+    if any(map(exit_handlers.may_have_any, unknown)):
         libc.exit(code)  # runs compiled code's exit handlers, of which torch's take a while
     libc.fflush(None)
     os._exit(code)

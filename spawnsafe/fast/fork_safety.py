@@ -7,18 +7,10 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from spawnsafe.program.ownership import MAIN_NAMES, frames, is_users_module
+from spawnsafe.program.ownership import frames
 from spawnsafe.system import audit
 
 _TORCH_CODE_FOLDER = "torch.distributed.nn.jit.instantiator"
-_INHERITED = ("Umask", "Uid", "Gid", "Groups", "Cpus_allowed:", "SigIgn", "SigBlk")
-
-
-def process_settings() -> tuple:
-    """What a spawned process would inherit from this one, other than the environment."""
-    with open("/proc/thread-self/status") as status, open("/proc/self/limits") as limits:
-        fields = [line for line in status if line.startswith(_INHERITED)]
-        return fields, limits.read(), os.getpriority(os.PRIO_PROCESS, 0), os.getpgrp()
 
 
 def open_files() -> dict[str, str]:
@@ -43,7 +35,7 @@ def temporary_files() -> Iterator[list[str]]:
         audit.ignore(events)
 
 
-def reason_unsafe(files_before: dict[str, str], modules_before: set[str], temporary: list[str]) -> str | None:
+def reason_unsafe(files_before: dict[str, str], temporary: list[str]) -> str | None:
     """Why the template, after its imports so far, cannot be forked. None if it can."""
     opened = [target for fd, target in open_files().items() if files_before.get(fd) != target]
     torch = sys.modules.get("torch")
@@ -57,12 +49,6 @@ def reason_unsafe(files_before: dict[str, str], modules_before: set[str], tempor
         return "leaves a file or socket open, which all workers would share"
     if any(map(os.path.lexists, temporary)):
         return "makes a temporary file or folder, which all workers would share"
-    if own := [
-        name
-        for name in sys.modules.keys() - modules_before
-        if name not in MAIN_NAMES and is_users_module(name)
-    ]:
-        return f"imports '{min(own)}', which each worker must import for itself"
     return None
 
 

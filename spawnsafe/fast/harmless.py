@@ -9,9 +9,10 @@ import ast
 import builtins
 import os
 import sys
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 
 from spawnsafe.program.ownership import class_attribute, class_module, is_users_module, module_vars, mro
+from spawnsafe.program.reimport import script_path
 
 # Names that may be called, as dotted names or their beginnings.
 _PURE = tuple(
@@ -31,6 +32,22 @@ _PURE_BUILTINS = frozenset(
 _PURE_METHODS = frozenset(
     "absolute add_argument as_posix deleter expanduser format join joinpath lower resolve setter"
     " split strip upper with_name with_suffix".split()
+)
+_PLAIN_TESTS = (
+    *(ast.Attribute, ast.BoolOp, ast.Compare, ast.Constant, ast.List, ast.Name, ast.Slice, ast.Subscript),
+    *(
+        ast.Tuple,
+        ast.UnaryOp,
+        ast.Load,
+        ast.boolop,
+        ast.Eq,
+        ast.NotEq,
+        ast.In,
+        ast.NotIn,
+        ast.Lt,
+        ast.GtE,
+        ast.Not,
+    ),
 )
 
 
@@ -95,6 +112,26 @@ class Scope:
         if isinstance(tree, ast.Call) and not self._may_call(tree.func):
             return False
         return all(map(self.is_pure, ast.iter_child_nodes(tree)))
+
+    def outcome(self, test: ast.expr) -> bool | None:
+        """Whether this holds in a worker, if it only compares literals with the arguments or platform."""
+        known: dict[str, dict] = {
+            "sys": {
+                "argv": [script_path(), *sys.argv[1:]],
+                "platform": sys.platform,
+                "version_info": sys.version_info,
+            },
+            "os": {"name": os.name},
+        }
+        if not all(isinstance(node, _PLAIN_TESTS) for node in ast.walk(test)):
+            return None
+        names = {
+            name: SimpleNamespace(**known[module]) for name, module in self.names.items() if module in known
+        }
+        try:
+            return bool(eval(compile(ast.Expression(test), "<test>", "eval"), {"__builtins__": {}, **names}))
+        except Exception:  # it names something else
+            return None
 
     def _may_call(self, function: ast.expr) -> bool:
         if isinstance(function, ast.Call):  # a decorator with arguments

@@ -28,7 +28,13 @@ from spawnsafe.program.ownership import (
 from spawnsafe.program.reach import Reach, code_in
 from spawnsafe.system import settings
 
-_HEAVY = 100  # modules in a package whose import is worth a word to the user
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterable
+
+    from spawnsafe.fast.bulk import Bulk
+
+_HEAVY = 100  # modules in a package whose import is worth a word to the user, or a spare worker
 
 
 def _package_of(module: str) -> str:
@@ -72,13 +78,13 @@ def _is_lazy_attribute(name: str) -> bool:
     return is_lazy and name not in sys.modules and is_installed_module(module) and not _is_own(module)
 
 
-def _fails(node: ast.stmt, importer: str) -> bool:
+def _fails(node: ast.stmt, importer: str, importing: str | None) -> bool:
     """Whether this is an import that has failed in the parent."""
     if not isinstance(node, (ast.Import, ast.ImportFrom)):
         return False
     modules, bound = _imported_by(node, importer)
     needed = modules if isinstance(node, ast.Import) else modules[: -len(bound)]
-    return any(sys.modules.get(name) is None for name in needed)
+    return any(sys.modules.get(name) is None and _package_of(name) != importing for name in needed)
 
 
 @lru_cache(maxsize=1024)
@@ -86,10 +92,21 @@ def _only_in_parent(path: str) -> frozenset[ast.stmt]:
     return frozenset(reimport.top_level(path).guarded)
 
 
-class Preload:
-    """What a template may import for one worker."""
+def heaviest(modules: list[str], loaded: set[str]) -> str | None:
+    """The largest of these modules' packages, unless it is `loaded` anyway or small."""
+    if not (missed := [name for name in map(_package_of, modules) if name not in loaded]):
+        return None
+    sizes = Counter(map(_package_of, list(sys.modules)))
+    return name if sizes[name := max(missed, key=sizes.__getitem__)] >= _HEAVY else None
 
-    def __init__(self, process: object) -> None:
+
+class Preload:
+    """What a template may import for one worker. The parent is just about to import `importing`."""
+
+    def __init__(
+        self, process: object = None, bulks: Iterable[Bulk] = (), importing: str | None = None
+    ) -> None:
+        self._importing = importing
         self.modules: list[str] = []  # and the lazy attributes of modules
         self.stopped_at: str | None = None  # the first statement that might have an effect
         self.too_late: list[str] = []  # installed packages that are imported after it
@@ -97,7 +114,12 @@ class Preload:
         self._follow("__main__")
         if settings.worker_calls:  # they are made before the Process is loaded
             self.stopped_at = self.stopped_at or "a call of in_every_worker"
-        code = [vars(process).get("_target"), *code_in(process)]
+        if process is not None:
+            self._add_payloads(process, list(bulks))
+
+    def _add_payloads(self, process: object, bulks: list[Bulk]) -> None:
+        code = [vars(process).get("_target"), *code_in(process, {key for b in bulks for key in b.roots})]
+        code += [cls for bulk in bulks for cls in bulk.survey.classes]
         if reimport.script_path() is None:  # its functions go by value, with the modules that they use
             code += Reach(every_method=True).add(code).globals.values()
         names = [name for name in dict.fromkeys(map(module_of, code)) if type(name) is str]
@@ -107,25 +129,18 @@ class Preload:
             for each in _with_parents(name) if _is_own(name) else [_package_of(name)]:
                 self._import(each)
 
-    def heavy_package_missed(self, loaded: set[str]) -> str | None:
-        """The largest package that the top level imports too late, unless it is `loaded` anyway or small."""
-        if not (missed := [name for name in self.too_late if name not in loaded]):
-            return None
-        sizes = Counter(map(_package_of, list(sys.modules)))
-        return name if sizes[name := max(missed, key=sizes.__getitem__)] >= _HEAVY else None
-
     def _is_new(self, name: str) -> bool:
         """What the parent has not imported, a worker will not: it is missing, or not a module."""
         is_known = name in self._seen or name in MAIN_NAMES or _is_standard(name)
-        return not is_known and sys.modules.get(name) is not None
+        return not is_known and (sys.modules.get(name) is not None or name == self._importing)
 
     def _import(self, name: str) -> None:
         if not self._is_new(name):
             return
         self._seen.add(name)
-        if _is_own(name):
+        if _is_own(name) and name != self._importing:
             self._follow(name)
-        elif is_installed_module(name):
+        elif is_installed_module(name) or name == self._importing:
             (self.too_late if self.stopped_at else self.modules).append(name)
         elif module_vars(sys.modules[name]).get("__file__"):  # the program's own, and compiled
             self.stopped_at = self.stopped_at or f"the import of {name}"
@@ -155,11 +170,14 @@ class Preload:
                 is_harmless = scope.is_pure(node.test)
                 is_never = dotted(node.test, scope.names) == "typing.TYPE_CHECKING"
                 is_never |= any(each in _only_in_parent(path) for each in node.body)
-                blocks = [(node.orelse, is_certain)] if is_never else [(node.body + node.orelse, False)]
+                if (holds := False if is_never else scope.outcome(node.test)) is None:
+                    blocks = [(node.body + node.orelse, False)]
+                else:
+                    blocks = [(node.body if holds else node.orelse, is_certain)]
             elif isinstance(node, ast.Try):
                 is_harmless = True
                 handlers = [each for handler in node.handlers for each in handler.body]
-                is_whole = is_certain and not any(_fails(each, module) for each in node.body)
+                is_whole = is_certain and not any(_fails(each, module, self._importing) for each in node.body)
                 blocks = [(node.body, is_whole), (handlers + node.orelse + node.finalbody, False)]
             else:
                 is_harmless = bool(self.stopped_at) or scope.is_harmless(node)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 from functools import partial
 
@@ -25,15 +26,23 @@ def payload_writer(process: BaseProcess) -> PayloadWriter | None:
     return PayloadWriter(process)
 
 
+def warm_early() -> None:
+    """Lets a template import the program's packages while this process does."""
+    if settings.fast and sys.platform == "linux" and settings.root_pid == os.getpid():
+        from spawnsafe.fast import early
+
+        early.begin()
+
+
 def patch_popen(context: Any, patches: Patches) -> None:
-    """Lets a template start the workers of both methods, on Linux."""
+    """Lets a template or a spare start the workers."""
     for name, method in (("SpawnProcess", "spawn"), ("ForkServerProcess", "forkserver")):
-        if sys.platform == "linux" and hasattr(cls := getattr(context, name, None), "_Popen"):
+        if hasattr(cls := getattr(context, name, None), "_Popen"):
             patches.set(cls, "_Popen", staticmethod(partial(_popen, cls._Popen, method)))  # type: ignore[union-attr]
 
 
 def _popen(original: Callable[[BaseProcess], Any], method: str, process: BaseProcess) -> Any:
-    if not (settings.fast and cpython.supports(cpython.TEMPLATE)):
+    if not (settings.fast and cpython.supports(cpython.START)):
         return original(process)
     try:
         from spawnsafe.fast.template_choice import popen

@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import pickle
+from contextlib import suppress
+from types import SimpleNamespace
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
     from spawnsafe.system.anonymous import AnonymousFile
+
+BEGIN = b"begin"
 
 
 def _private_memory(file: AnonymousFile) -> memoryview:
@@ -22,19 +26,62 @@ def _private_memory(file: AnonymousFile) -> memoryview:
     return memoryview((ctypes.c_ubyte * len(mapped)).from_buffer(mapped)).cast("B")
 
 
+class _Unpickler(pickle.Unpickler):
+    """Resolves the persistent ids that name objects in the payload's bulks."""
+
+    def __init__(self, stream: Any, buffers: list[memoryview], bulks: list[Any]) -> None:
+        super().__init__(stream, buffers=buffers)
+        self._bulks = bulks
+        self.plain_containers: set[int] = set()
+
+    def persistent_load(self, reference: Any) -> object:
+        found = _resolve(self._bulks, reference, self.find_class)
+        self.plain_containers.add(id(found))
+        return found
+
+
+def _resolve(bulks: list[Any], reference: tuple, find_class: Any) -> object:
+    number, place, *_ = reference
+    if type(bulks[number]) is tuple:
+        from spawnsafe.fast.bulk_reader import objects_at
+
+        file, places = bulks[number]
+        bulks[number] = objects_at(places, file.fd, find_class)
+        file.close()
+    return bulks[number][place]
+
+
 class PayloadReader:
-    def __init__(self, stream: AnonymousFile, layout: list[tuple[AnonymousFile, int, int]]) -> None:
-        self._file, self._layout = stream, layout
+    spare: Any = None  # the connection to a spare worker, which waits until this one is past its imports
+
+    def __init__(
+        self, stream: AnonymousFile, layout: list[tuple[AnonymousFile, int, int]], bulks: list[Any]
+    ) -> None:
+        self._file, self._layout, self._bulks = stream, layout, bulks
 
     def unpickler(self) -> pickle.Unpickler:
         """Maps the files, and closes them."""
+        if self.spare:
+            with suppress(OSError), self.spare:
+                self.spare.send_bytes(BEGIN)
         self._stream = self._file.map(private=True)
         maps = {file: _private_memory(file) for file in {file for file, _, _ in self._layout}}
         buffers = [maps[file][offset : offset + length] for file, offset, length in self._layout]
         for file in (self._file, *maps):
             file.close()
-        return pickle.Unpickler(self._stream, buffers=buffers)
+        return _Unpickler(self._stream, buffers, self._bulks)
 
     def replay(self) -> Any:
+        """The stream again, with as much of the bulks as a report needs: the names in it."""
+
+        def persistent_load(reference: tuple) -> object:
+            with suppress(Exception):
+                if type(found := _resolve(self._bulks, reference, find)) is str:
+                    return found
+            return []
+
+        from spawnsafe.program.namespaces import find
+
         self._stream.seek(0)
-        return self._stream
+        stream = self._stream
+        return SimpleNamespace(read=stream.read, readline=stream.readline, persistent_load=persistent_load)

@@ -7,8 +7,12 @@ import sys
 from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
 
+from spawnsafe.fast import bulk
+from spawnsafe.fast.bulk_references import References
 from spawnsafe.fast.payload_reader import PayloadReader
+from spawnsafe.send import leases
 from spawnsafe.system.anonymous import AnonymousFile
+from spawnsafe.system.handover import spawning_popen
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SMALLEST_SHARED = 1 << 16
+spares_to_wake: dict[int, Any] = {}  # by the id of the Process whose worker is to do that
 
 
 def _reduce_array(array: Any) -> Any:
@@ -51,6 +56,26 @@ class PayloadWriter:
         self.pickler: Any = ForkingPickler(self.stream, self.protocol, True, keep_in_stream)
         if "numpy" in sys.modules:
             self.pickler.dispatch_table.setdefault(sys.modules["numpy"].ndarray, _reduce_array)
+        uses = bulk.uses_for(process)
+        self._references = References(uses, self.pickler.dispatch_table)
+        if uses:
+            pickler: Any = self.pickler
+            pickler.plain_containers = {key for use in uses for key in use.bulk.roots}
+            pickler.persistent_id, pickler.has_sent_apart = (
+                self._references.persistent_id,
+                self._references.has_sent,
+            )
+
+    def _finish_bulks(self) -> list[tuple[AnonymousFile, list[int]] | None]:
+        """The file of each bulk that the worker needs, and the places in it that the payload names."""
+        parts = self._references.parts
+        are_whole = [part.finish() for part in parts]
+        if not all(are_whole) or self._references.has_run_hooks:
+            bulk.forget_check(self._process)
+        popen: Any = spawning_popen()
+        if hasattr(popen, "bulk_files"):  # a template's
+            popen.bulk_files.update(part.use.bulk.file for part in parts if part.named)
+        return [(part.use.bulk.file, list(part.named)) if part.named else None for part in parts]
 
     def finish(self) -> PayloadReader:
         """Writes the files, and returns their reader.
@@ -59,10 +84,9 @@ class PayloadWriter:
         """
         file = AnonymousFile()
         file.append(self.stream.getbuffer())
-        if not self._buffers:
-            return PayloadReader(file, [])
-        from spawnsafe.send.leases import store_for
-
-        copies = store_for(self._process, self._buffers)
+        copies = leases.store_for(self._process, self._buffers) if self._buffers else []
         self._buffers.clear()
-        return PayloadReader(file, [(copy.segment.file, copy.offset, copy.length) for copy in copies])
+        layout = [(copy.segment.file, copy.offset, copy.length) for copy in copies]
+        reader = PayloadReader(file, layout, self._finish_bulks())
+        reader.spare = spares_to_wake.pop(id(self._process), None)
+        return reader

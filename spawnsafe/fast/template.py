@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import io
 import os
-import pickle
 import socket
 import sys
 import tempfile
+import weakref
 from contextlib import ExitStack, suppress
 from functools import partial
 from multiprocessing import connection, context, forkserver, popen_forkserver, reduction, spawn, util
 from types import FunctionType, SimpleNamespace
 
-from spawnsafe.fast import environment, fork_safety
-from spawnsafe.fast.template_server import FDS_PER_MESSAGE, Inherited, WarmUpReport, become_worker, warm_up
+from spawnsafe.fast import environment
+from spawnsafe.fast.origin import Origin
+from spawnsafe.fast.preloading import FDS_PER_MESSAGE, Inherited, WarmUpReport
+from spawnsafe.fast.template_server import become_worker, warm_up
 from spawnsafe.hooks.start import boot_code
 
 TYPE_CHECKING = False
@@ -22,27 +24,64 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
+_MOST_BULKS = 64
+
 
 class Template:
-    def __init__(self, modules: list[str]) -> None:
-        self.modules = modules
-        self._environment = environment.current()
-        self._settings = fork_safety.process_settings(), spawn.get_executable()
+    """Once made, it imports what it is asked to. It forks workers only after `finish`."""
+
+    report: WarmUpReport
+
+    def __init__(self, *, is_early: bool = False) -> None:
+        self.modules: list[str] = []
+        self.bulk_files: weakref.WeakSet[Any] = weakref.WeakSet()  # those that it is to keep loaded
+        self._origin, self._is_early = Origin(), is_early
         self.server: Any = forkserver.ForkServer()
         self.server.set_forkserver_preload([])
-        reader, writer = os.pipe()
-        with open(reader, "rb") as answer:
-            with open(writer, "wb"):
-                self._launch(modules, writer)
-            util.Finalize(None, self.stop, exitpriority=-50)  # after the workers have been joined
-            report = answer.read()
-        self.report: WarmUpReport = pickle.loads(report) if report else WarmUpReport()
-        if not report:
-            self.report.fault = "ends the process, or one of the imports after it does"
-        if self.report.fault:
-            self.stop()
+        self._channel, theirs = connection.Pipe()
+        with theirs:
+            self._launch(theirs.fileno())
+        self._identity = os.fstat(self._channel.fileno())
+        util.Finalize(None, self.stop, exitpriority=-50)  # after the workers have been joined
 
-    def _launch(self, modules: list[str], answer: int) -> None:
+    def _has_channel(self) -> bool:
+        """The program may have closed every descriptor, and reused their numbers."""
+        with suppress(OSError):
+            return os.path.samestat(os.fstat(self._channel.fileno()), self._identity)
+        return False
+
+    def _tell(self, message: object) -> None:
+        if self._has_channel() and self.is_alive():  # the program may have made SIGPIPE fatal
+            with suppress(OSError):
+                self._channel.send(message)
+
+    def ask_for(self, modules: list[str]) -> bool:
+        """Has it import these, unless it has been asked for others than the first of them."""
+        if self.modules != modules[: len(self.modules)]:
+            return False
+        self._tell(modules[len(self.modules) :])
+        self.modules = modules
+        return True
+
+    def finish(self, modules: list[str]) -> bool:
+        """Waits for its imports, and returns whether it can be used. If not, it is stopped."""
+        self.report = WarmUpReport("ends the process, or one of the imports after it does")
+        if (
+            self._has_channel()
+            and not (self._is_early and self._origin.has_moved())
+            and self.ask_for(modules)
+        ):
+            self._tell(None)
+            with suppress(EOFError, OSError):
+                self.report = self._channel.recv()
+        if self.report.fault or (self._is_early and self.reason_unusable()):
+            self.stop()
+            return False
+        self._tell(True)
+        self._channel.close()
+        return True
+
+    def _launch(self, channel: int) -> None:
         """Starts the template, on a socket that only this process can reach.
 
         Python 3.10.8 would choose an abstract address, which is open to every local user (CVE-2022-42919).
@@ -50,17 +89,18 @@ class Template:
         """
 
         def spawn_server(path: bytes, args: list, passfds: list[int]) -> int:
-            command = boot_code.before_command(args, warm_up, modules, sys.argv, answer)
-            return util.spawnv_passfds(path, command, [*passfds, answer])
+            command = boot_code.before_command(args, warm_up, sys.argv, channel)
+            return util.spawnv_passfds(path, command, [*passfds, channel])
 
         with tempfile.TemporaryDirectory(prefix="spawnsafe-") as folder, ExitStack() as cleanup:
             cleanup.callback(os.close, fd := os.open(folder, os.O_PATH))
             address = f"/proc/self/fd/{fd}/socket"  # short, however long the folder's path is
-            # The server's own method takes neither as an argument, so it is run with other globals.
+            # The server's own method takes none of these as an argument, so it is run with other globals.
             method = forkserver.ForkServer.ensure_running
             replaced = {
                 "util": SimpleNamespace(**vars(util) | {"spawnv_passfds": spawn_server}),
                 "connection": SimpleNamespace(**vars(connection) | {"arbitrary_address": lambda _: address}),
+                "resource_tracker": SimpleNamespace(ensure_running=int),  # the first worker starts it
             }
             FunctionType(method.__code__, method.__globals__ | replaced)(self.server)
             self._socket = os.open(address, os.O_PATH)
@@ -75,11 +115,9 @@ class Template:
             return False
 
     def reason_unusable(self) -> str | None:
-        if name := self.report.reads.first_changed(self._environment):
-            return f"{name} has changed since the template's packages read it"
-        if (fork_safety.process_settings(), spawn.get_executable()) != self._settings:
-            return "this process's user, limits, signals or CPUs have changed since the template started"
-        return None if self.is_alive() else "the template has died"
+        return self._origin.what_changed(self.report.reads) or (
+            None if self.is_alive() else "the template has died"
+        )
 
     def start(self, process: Any, method: str) -> Popen:
         return Popen(process, self, method)
@@ -91,6 +129,10 @@ class Template:
         """
         pid, self.server._forkserver_pid = self.server._forkserver_pid, None
         if pid is not None:
+            if not self._channel.closed and not self._has_channel():
+                self._channel._handle = None  # type: ignore[attr-defined]
+                return None
+            self._channel.close()
             os.close(self.server._forkserver_alive_fd)
         return pid
 
@@ -106,7 +148,7 @@ class Popen(popen_forkserver.Popen):
     _fds: list[int]
 
     def __init__(self, process: Any, template: Template, method: str) -> None:
-        self._template, self.method = template, method
+        self._template, self.method, self.bulk_files = template, method, template.bulk_files
         super().__init__(process)
 
     def worker_setup(self) -> Callable[[], None]:
@@ -131,7 +173,9 @@ class Popen(popen_forkserver.Popen):
         with ours, theirs:
             for at in range(0, len(self._fds), FDS_PER_MESSAGE):
                 socket.send_fds(ours, [b"."], self._fds[at : at + FDS_PER_MESSAGE])
-            self.sentinel, pipe = self._template.server.connect_to_new_process([theirs.fileno()])
+            files = list(self.bulk_files)[:_MOST_BULKS]
+            fds = [theirs.fileno(), *(file.fd for file in files if file.is_open())]
+            self.sentinel, pipe = self._template.server.connect_to_new_process(fds)
         self.finalizer = util.Finalize(self, util.close_fds, (pipe, self.sentinel))  # type: ignore[attr-defined]
         with open(pipe, "wb", closefd=False) as file:
             file.write(buffer.getbuffer())

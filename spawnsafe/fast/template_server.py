@@ -2,84 +2,61 @@
 
 from __future__ import annotations
 
-import atexit
 import functools
 import gc
 import os
-import pickle
 import socket
 import sys
 import weakref
-from multiprocessing import forkserver
+from multiprocessing import connection, forkserver
 from types import FunctionType, SimpleNamespace
 
-from spawnsafe.fast import environment, fast_exit, fork_safety, library_threads
+from spawnsafe.fast import bulk_reader, fast_exit, fork_safety, library_threads, preloading
 from spawnsafe.fast.randomness import Generators
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from collections.abc import Iterator
     from typing import Any
 
-FDS_PER_MESSAGE = 250
+_SERVERS_FDS = 4
+_PATIENCE = 60  # seconds that a template which is started early waits to be used
 
-_writes = environment.Writes()
 _generators = Generators()
-_descriptors: list[int] = []
 
 
-class WarmUpReport:
-    """What a template tells its parent once it has imported its modules, or has met one that it must not."""
-
-    def __init__(self) -> None:
-        self.imported = 0  # how many of the modules it has imported safely
-        self.fault: str | None = None  # what importing the next one does
-        self.packages: set[str] = set()  # all that it has loaded
-        self.reads = environment.Reads()
-
-
-class Inherited:
-    """A descriptor of the parent's."""
-
-    def __init__(self, index: int) -> None:
-        self.index = index
-
-    def detach(self) -> int:
-        if not _descriptors:
-            with socket.socket(fileno=forkserver.get_inherited_fds()[0]) as source:  # type: ignore[index]
-                source.setblocking(True)
-                while fds := socket.recv_fds(source, 1, FDS_PER_MESSAGE)[1]:
-                    _descriptors.extend(fds)
-        return _descriptors[self.index]
+def _orders(parent: connection.Connection) -> Iterator[str]:
+    """The modules to import. The parent may name them as it comes to them, and ends with None."""
+    while True:
+        try:
+            if not parent.poll(_PATIENCE):
+                preloading.end()
+            modules = parent.recv()
+        except (EOFError, OSError):
+            preloading.end()
+        if modules is None:
+            return
+        yield from modules
 
 
-def _import(name: str) -> None:
-    """As an import statement does, so that the last part may be an attribute."""
-    module, _, last = name.rpartition(".")
-    __import__(module or last, fromlist=[last] if module else [])
+def _import_all(modules: Iterator[str], argv: list[str]) -> preloading.WarmUpReport:
+    """Imports the modules as far as that leaves the template safe to fork."""
 
+    def load(name: str) -> str | None:
+        library_threads.resume()
+        preloading.import_module(name)
+        library_threads.pause()
+        if seeded := _generators.seeded_global():
+            return f"seeds the generator of {seeded}"
+        return fork_safety.reason_unsafe(files, temporary)
 
-def _import_all(modules: list[str], report: WarmUpReport) -> None:
-    """Imports the modules one by one, as far as that leaves the template safe to fork."""
-    files, before = fork_safety.open_files(), set(sys.modules)
+    files = fork_safety.open_files()
     with (
         library_threads.without_allocator_thread(),
-        _writes.noting(),
-        report.reads.noting(),
         _generators.noting(),
         fork_safety.temporary_files() as temporary,
     ):
-        for name in modules:
-            if name not in sys.modules:
-                library_threads.resume()
-                _import(name)
-                library_threads.pause()
-                report.fault = fork_safety.reason_unsafe(files, before, temporary)
-                if seeded := _generators.seeded_global():
-                    report.fault = f"seeds the generator of {seeded}"
-                if report.fault:
-                    return
-            report.imported += 1
-    report.packages = {name for name in sys.modules if "." not in name}
+        return preloading.import_all(modules, argv, load)
 
 
 def _report_real_parent() -> None:
@@ -107,36 +84,52 @@ def _patch_exits() -> None:
         except SystemExit:
             if os.getpid() != template:
                 raise
-        _end_template()
+        preloading.end()
 
     forkserver.main = main
     forkserver.os = SimpleNamespace(**{**vars(os), "_exit": fast_exit.end_worker})  # type: ignore[attr-defined]
     forkserver.atexit = SimpleNamespace(_clear=int, _run_exitfuncs=int, register=id)  # type: ignore[attr-defined]
 
 
-def _end_template() -> None:
-    atexit._run_exitfuncs()
-    os._exit(0)  # it has nothing worth the time of tearing it down
+def _patch_requests() -> None:
+    """After the server's own descriptors come a socket with the worker's, and the files of the bulks."""
+    server: Any = forkserver
+    reduction, source = server.reduction, -1
+
+    def recvfds(*args: Any) -> list[int]:
+        nonlocal source
+        fds: list[int] = reduction.recvfds(*args)
+        source, *bulks = fds[_SERVERS_FDS:]
+        bulk_reader.keep_only(bulks)
+        for fd in bulks:
+            os.close(fd)
+        return fds[: _SERVERS_FDS + 1]
+
+    def fork() -> int:
+        if (pid := os.fork()) == 0:
+            with socket.socket(fileno=source) as parent:
+                parent.setblocking(True)
+                while fds := socket.recv_fds(parent, 1, preloading.FDS_PER_MESSAGE)[1]:
+                    preloading.descriptors += fds
+        return pid
+
+    server.reduction, server.os.fork = SimpleNamespace(**{**vars(reduction), "recvfds": recvfds}), fork
 
 
-def warm_up(configure: object, modules: list[str], argv: list[str], answer: int) -> None:
-    """Imports the modules, and writes a report to `answer`. It ends the process unless that is all good."""
-    sys.argv, report = argv, WarmUpReport()
+def warm_up(configure: object, argv: list[str], channel: int) -> None:
+    """Imports what the parent asks for, and reports. It ends the process unless that is all good."""
+    output = preloading.HeldOutput()
     _report_real_parent()
     gc.disable()
-    try:
-        _import_all(modules, report)
-    except (Exception, SystemExit) as error:
-        report.fault = f"raises {type(error).__name__} on its own"
-    except KeyboardInterrupt:
-        os._exit(1)
-    try:
-        with open(answer, "wb") as file:
-            pickle.dump(report, file)
-    except BrokenPipeError:
-        os._exit(1)
-    if report.fault:
-        _end_template()
+    with connection.Connection(channel) as parent:
+        report = _import_all(_orders(parent), argv)
+        try:
+            parent.send(report)
+            if report.fault or not parent.recv():  # whether it is used
+                preloading.end()
+        except (EOFError, OSError, KeyboardInterrupt):
+            preloading.end()
+    output.release()
     # What every worker imports, whatever it does.
     import multiprocessing.pool
     import multiprocessing.queues
@@ -144,8 +137,12 @@ def warm_up(configure: object, modules: list[str], argv: list[str], answer: int)
     import pkgutil  # noqa: F401
 
     import spawnsafe.fast.payload_reader
+    import spawnsafe.hooks.pool.patches
+    import spawnsafe.hooks.queue
     import spawnsafe.hooks.start.worker
-    import spawnsafe.kinds.classify
+    import spawnsafe.send.sender
+    import spawnsafe.state.handlers
+    import spawnsafe.state.merge
     import spawnsafe.state.worker  # noqa: F401
 
     for stream in filter(None, (sys.stdout, sys.stderr)):
@@ -154,9 +151,10 @@ def warm_up(configure: object, modules: list[str], argv: list[str], answer: int)
     gc.freeze()  # or each worker's collector would touch, and so copy, every page
     gc.enable()
     _patch_exits()
+    _patch_requests()
 
 
-def become_worker(streams: dict[int, Inherited], variables: dict[str, str]) -> None:
+def become_worker(streams: dict[int, preloading.Inherited], variables: dict[str, str]) -> None:
     """Gives a fresh fork of the template what a spawned process would have inherited, or drawn itself."""
     server: Any = forkserver._forkserver
     os.close(server._forkserver_alive_fd)  # only the parent keeps the template alive
@@ -166,7 +164,7 @@ def become_worker(streams: dict[int, Inherited], variables: dict[str, str]) -> N
         os.close(fd)
     if sys.stdout and hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(line_buffering=sys.stdout.isatty())
-    _writes.repeat_over(variables)
+    preloading.writes.repeat_over(variables)
     for finalizer in list(weakref.finalize._registry):  # type: ignore[attr-defined]
         finalizer.atexit = False  # what the imports made is shared, and is the template's to clean up
     _generators.seed_afresh()

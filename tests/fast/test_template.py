@@ -1,5 +1,6 @@
 """Workers forked from the template behave as spawned ones do."""
 
+import os
 import signal
 
 import pytest
@@ -182,3 +183,33 @@ def test_only_its_parent_can_reach_the_template_however_long_tmpdir_is(run):
     run("template_socket.py", "--fast", env={"TMPDIR": str(temporary)}).printed(
         "listening sockets: 1", "abstract: False", "names on disk: 0", "open to others: False"
     ).quietly()
+
+
+@pytest.mark.linux
+@pytest.mark.skipif(hasattr(os, "sched_getaffinity") and len(os.sched_getaffinity(0)) < 2, reason="one CPU")
+@pytest.mark.parametrize(
+    ("change", "printed"), [("", "True None"), ("os.environ['LEVEL'] = 'late'", "False late")]
+)
+def test_it_imports_while_the_parent_does_and_is_dropped_if_that_was_too_early(run, change, printed):
+    run.site_packages.mkdir()
+    for number in range(20):
+        run.write("", run.site_packages / "heavy" / f"part{number}.py")
+    source = """
+        IMPORTER, LEVEL = os.getpid(), os.environ.get("LEVEL")
+        print("imported")
+        os.makedirs(f"importers/{IMPORTER}")
+        while len(os.listdir("importers")) < 2:
+            time.sleep(0.01)
+    """
+    run.write(source, run.site_packages / "heavy" / "__init__.py")
+    run(
+        f"""
+        import heavy
+        def work(early):
+            print(str(heavy.IMPORTER) in early, heavy.LEVEL)
+        if __name__ == "__main__":
+            {change}
+            mp.Process(target=work, args=(os.listdir("importers"),)).start()
+        """,
+        "--fast",
+    ).printed("imported", "imported", printed).quietly()

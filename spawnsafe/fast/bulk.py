@@ -1,0 +1,193 @@
+"""A payload's bulk: its large plain data, which is pickled once, and again only when it has changed.
+
+The bulk's pickle lists all its objects. The payload's own pickle names them by their places in that list,
+as persistent ids, so whatever the two have in common is one object in the worker too.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import pickle
+import weakref
+from array import array
+from bisect import bisect_left
+from collections import Counter
+from contextlib import suppress
+from io import BytesIO
+from multiprocessing.reduction import ForkingPickler
+from types import FrameType, FunctionType, GeneratorType, ModuleType
+
+from spawnsafe.fast.bulk_reader import KEY_SIZE
+from spawnsafe.fast.plain_data import CONTAINERS, NUMBERS, NotPlain, Survey
+from spawnsafe.kinds.classify import is_private
+from spawnsafe.program import reimport
+from spawnsafe.program.namespaces import find
+from spawnsafe.program.ownership import ATOMS, class_module, class_name, is_users_class, module_of
+from spawnsafe.send import leases, roots
+from spawnsafe.system import collector
+from spawnsafe.system.anonymous import AnonymousFile
+from spawnsafe.system.handover import reducers
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
+
+_SHORTEST = 100  # container that may be part of a bulk
+_SMALLEST = 10_000  # bulk, in references
+_MOST_SEARCHED = 20_000
+_MOST_OF_NUMBERS = 4
+_NOT_SENT = (type, FunctionType, ModuleType, FrameType, GeneratorType)  # or not with what they refer to
+_MACHINERY = ("logging", "multiprocessing", "spawnsafe", "threading")
+_LIBRARIES = ("builtins", "collections", "copyreg", "datetime", "decimal", "numpy", "pathlib")
+
+
+def _package(obj: object) -> str:
+    return str(module_of(obj)).partition(".")[0]
+
+
+def _long_containers(process: object) -> list[Any]:
+    """Those that are likely to be sent. A wrong guess only costs time."""
+    found, seen, level = [], {id(process)}, [process]
+    while level and len(seen) < _MOST_SEARCHED:
+        held, level = gc.get_referents(*level), []
+        for each in held[:_MOST_SEARCHED]:
+            if type(each) in ATOMS or id(each) in seen:
+                continue
+            seen.add(id(each))
+            if type(each) in CONTAINERS and len(each) >= _SHORTEST:
+                found.append(each)
+            elif not issubclass(type(each), _NOT_SENT) and _package(each) not in _MACHINERY:
+                level.append(each)
+    return found
+
+
+def _is_numbers(root: Any) -> bool:
+    return type(root) is list and type(root[0]) in NUMBERS and set(map(type, root)) <= NUMBERS
+
+
+def _admits(cls: type) -> bool:
+    """Whether pickle has no reducer for the class, and a worker finds the class by its name."""
+    module, name = class_module(cls), class_name(cls)
+    if cls in reducers() or find(module, name) is not cls or is_private(cls):
+        return False
+    return not (is_users_class(cls) and reimport.may_lack(module, name.partition(".")[0]))
+
+
+class Bulk:
+    """Plain data as it was at one moment, in a file."""
+
+    def __init__(self, survey: Survey, containers: list[Any]) -> None:
+        self.survey, self.roots = survey, list(map(id, containers))
+        objects = sorted(survey.objects.values(), key=id)
+        survey.objects.clear()
+        self._addresses = array("Q", map(id, objects))
+        packages = set[str]()
+
+        class Pickler(pickle.Pickler):
+            def reducer_override(self, obj: object) -> Any:
+                if type(obj) not in survey.layouts and not any(obj is cls for cls in survey.layouts):
+                    packages.add(package := _package(obj))
+                    if package not in _LIBRARIES:
+                        raise NotPlain  # such as a date's time zone
+                return NotImplemented
+
+        Pickler(data := BytesIO()).dump((containers, objects))
+        counts = Counter(map(type, objects) if survey.layouts else ())
+        layouts = {
+            (class_module(c), class_name(c)): (layout, counts[c]) for c, layout in survey.layouts.items()
+        }
+        self.file = AnonymousFile()
+        self.file.append(
+            os.urandom(KEY_SIZE) + pickle.dumps((layouts, packages & {"numpy"}, len(data.getbuffer())))
+        )
+        self.file.append(data.getbuffer())
+
+    def place_of(self, obj: object) -> int | None:
+        """Where the object is in the bulk's list. Only what `recheck` returns keeps the answer true."""
+        at = bisect_left(self._addresses, address := id(obj))
+        return at if at < len(self._addresses) and self._addresses[at] == address else None
+
+
+class Use:
+    """A bulk that is known to be current, for workers that start together."""
+
+    def __init__(self, source: Source, bulk: Bulk, containers: list[Any], alive: list[Any]) -> None:
+        self.source, self.bulk, self.containers, self._alive = source, bulk, containers, alive
+
+    def is_current(self) -> bool:
+        alive = self.bulk.survey.recheck(self.containers)
+        self._alive = self._alive + alive if alive else self._alive
+        return alive is not None
+
+
+class Source:
+    """Some containers that are sent again and again. It lives as long as what they were last sent with."""
+
+    def __init__(self) -> None:
+        self.bulk: Bulk | None = None
+        self.unsent: set[int] = set()  # those that a `__getstate__` has kept back
+        self.was_seen = False
+
+    def use(self, containers: list[Any]) -> Use | None:
+        containers = [each for each in containers if id(each) not in self.unsent]
+        for is_new in (False, True):
+            if is_new:
+                self.bulk = None  # first, as the old one may be large
+                self.bulk = self._make(containers)
+            if self.bulk and self.unsent.isdisjoint(self.bulk.roots):
+                by_id = dict(zip(map(id, containers), containers, strict=True))
+                ours = [by_id[key] for key in self.bulk.roots]
+                if (alive := self.bulk.survey.recheck(ours)) is not None:
+                    return Use(self, self.bulk, ours, alive)
+        return None
+
+    def _make(self, containers: list[Any]) -> Bulk | None:
+        with collector.paused(), suppress(NotPlain, OSError, RecursionError, pickle.PicklingError):
+            survey = Survey(_admits)
+            plain = list(filter(survey.add, containers))
+            return Bulk(survey, plain) if survey.size >= _SMALLEST else None
+        return None
+
+
+_sources: weakref.WeakValueDictionary[tuple[int, ...], Source] = weakref.WeakValueDictionary()
+_uses: weakref.WeakKeyDictionary[Any, list[Use]] = weakref.WeakKeyDictionary()
+
+
+def _groups(containers: list[Any]) -> list[list[Any]]:
+    """Containers may share objects, so they make one bulk. A list of numbers may be reshuffled alone."""
+    numbers = sorted(filter(_is_numbers, containers), key=len)[-_MOST_OF_NUMBERS:]
+    apart = {id(each) for each in numbers if len(each) >= _SMALLEST}
+    others = [each for each in containers if id(each) not in apart]
+    return [others] * bool(others) + [[each] for each in numbers if id(each) in apart]
+
+
+def _find_uses(process: Any) -> list[Use]:
+    groups, holder, uses = _groups(_long_containers(process)), leases.holder_of(process), list[Use]()
+    sources = [_sources.setdefault(tuple(map(id, group)), Source()) for group in groups]
+    leases.hold("bulk", sources, holder)
+    for source, group in zip(sources, groups, strict=True):
+        # For one worker alone, plain pickling is quicker.
+        is_worth_it, source.was_seen = source.was_seen or leases.more_will_start(), True
+        is_included = any(use.bulk.place_of(group[0]) is not None for use in uses)
+        if is_worth_it and not is_included and (use := source.use(group)):
+            uses.append(use)
+    return uses
+
+
+def uses_for(process: Any) -> list[Use]:
+    """The bulks in this worker's payload. Workers that start together need one check between them."""
+    if vars(ForkingPickler).keys() & {"reducer_override", "persistent_id"}:  # the program's own
+        return []
+    if (batch := roots.batch_of(process)) is None:
+        return _find_uses(process)
+    uses = _uses.pop(batch) if batch in _uses else _find_uses(process)
+    if leases.more_will_start():
+        _uses[batch] = uses
+    return uses
+
+
+def forget_check(process: Any) -> None:
+    """Code has run that may have changed the data, so the next worker needs a check of its own."""
+    if (batch := roots.batch_of(process)) is not None:
+        _uses.pop(batch, None)
