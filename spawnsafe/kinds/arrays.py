@@ -57,15 +57,10 @@ def bases(array: Any) -> list[Any]:
         chain.append(base)
 
 
-def _memmap_of(chain: list[Any]) -> Any:
-    return next((each for each in reversed(chain) if getattr(each, "_mmap", None) is chain[-1]), None)
-
-
 def views_shared_memory(array: Any, context: SendContext | None = None) -> bool:
     if (context and not context.starting and not context.inheriting) or array.base is None or not array.size:
         return False  # on a queue or in a task, fork sends a copy too
-    chain = bases(array)
-    owner = chain[-1]
+    owner = bases(array)[-1]
     if maps.is_map(owner):
         return maps.is_shared_map(owner, context)
     return is_shared_tensor(owner) if is_tensor(owner) else is_shared_ctypes(owner)
@@ -76,16 +71,10 @@ def _carry_view(array: Any, context: SendContext) -> Reduction:
         raise Unmovable("shared memory can be handed to a process only while that process starts")
     if not _pickles_as_ndarray(type(array)):
         raise Unmovable("it is a subclass of ndarray that views shared memory, and pickles in its own way")
-    chain = bases(array)
-    shared = owner = chain[-1]
-    if is_tensor(owner):
+    if is_tensor(owner := bases(array)[-1]):
         shared, start = Call(_tensor_memory, owner), owner.untyped_storage().data_ptr()
     else:
-        start = maps.address_of(owner)
-    if maps.is_map(owner):
-        shared = context.shared.get(id(owner)) or context.shared.setdefault(
-            id(owner), maps.send(owner, getattr(_memmap_of(chain), "filename", None), context)
-        )
+        shared, start = maps.send(owner, context) if maps.is_map(owner) else owner, maps.address_of(owner)
     return _reduction(array, [(shared, maps.address_of(array) - start, memory.VIEWED)], 0, shared)
 
 
@@ -173,15 +162,10 @@ def _restore_frame(frame: Any, state: dict) -> None:
 
 
 def _can_map_again(array: Any, context: SendContext) -> bool:
-    if (
-        not context.starting
-        or array.base is None
-        or not array.size
-        or not maps.is_map((chain := bases(array))[-1])
-    ):
+    if not (context.starting and array.size and maps.is_map(owner := bases(array)[-1])):
         return False
     try:
-        return memoryview(chain[-1]).readonly and bool(_carry_view(array, context))
+        return memoryview(owner).readonly and bool(_carry_view(array, context))
     except (Unmovable, OSError):
         return False
 

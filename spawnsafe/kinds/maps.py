@@ -18,11 +18,18 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    Record = tuple[int, int, list[str]]  # first address, end, and: permissions, offset, device, inode, path
+    # The first address and the end, then: permissions, offset, device, inode, path; or permissions and a map.
+    Record = tuple[int, int, list[Any]]
 
 _KERNELS_LIST = "/proc/self/maps"
 _NO_FILE = "it views a memory map that a worker cannot open"
-_blocks: list[object] = []
+_WRITTEN_JOINTLY = ("ACCESS_WRITE", "ACCESS_DEFAULT")
+_MAKERS = (  # classes, each with the attribute that holds its map
+    ("numpy", "memmap", "_mmap"),
+    ("multiprocessing.heap", "Arena", "buffer"),
+    ("multiprocessing.shared_memory", "SharedMemory", "_mmap"),
+)
+_kept: list[object] = []
 
 
 def is_map(obj: object) -> bool:
@@ -48,10 +55,14 @@ def _records() -> list[Record]:
         return [(int(row[0].split("-")[0], 16), int(row[0].split("-")[1], 16), row[1:]) for row in rows]
     import ctypes
 
-    shared = ("ACCESS_WRITE", "ACCESS_DEFAULT")
-    found = [each for each in gc.get_objects() if is_map(each) and _shown(each, "access") in shared]
-    starts = {ctypes.addressof(ctypes.c_char.from_buffer(each)): len(each) for each in found}
-    return [(start, start + length, ["rw-s"]) for start, length in sorted(starts.items())]
+    records: list[Record] = []
+    for each in filter(is_map, gc.get_objects()):
+        if (access := _shown(each, "access")) in _WRITTEN_JOINTLY:
+            start = ctypes.addressof(ctypes.c_char.from_buffer(each))
+            records.append((start, start + len(each), ["rw-s", each]))
+        elif access == "ACCESS_READ" and "numpy" in sys.modules:
+            records.append((start := address_of(each), start + len(each), ["r--s", each]))
+    return sorted(records, key=lambda record: record[0])
 
 
 def _record_at(address: int, context: SendContext | None) -> Record | None:
@@ -69,39 +80,51 @@ def is_written_jointly(address: int, context: SendContext | None) -> bool:
 
 def is_shared_map(memory: Any, context: SendContext | None) -> bool:
     if not os.path.exists(_KERNELS_LIST):
-        return _shown(memory, "access") in ("ACCESS_WRITE", "ACCESS_DEFAULT")
+        return _shown(memory, "access") in _WRITTEN_JOINTLY
     return not memoryview(memory).readonly and is_written_jointly(address_of(memory), context)
 
 
-def send(memory: Any, path: str | None, context: SendContext) -> Call:
-    """A call that maps the same bytes of the same file. `path` is the file's, if the caller knows it."""
+def send(memory: Any, context: SendContext) -> Call:
+    """A call that maps the same bytes of the same file."""
+    if (key := ("map", id(memory))) not in context.shared:
+        context.shared[key] = _send(memory, context), memory
+    return context.shared[key][0]
+
+
+def _send(memory: Any, context: SendContext) -> Call:
     length, writable = len(memory), not memoryview(memory).readonly
     if os.path.exists(_KERNELS_LIST):
         record = _shared_record(address := address_of(memory), context)
         return _send_file(
             _file_of(record), length, int(record[2][1], 16) + address - record[0], writable, context
         )
-    if block := None if path else _shared_block(memory):
-        return Call(_block_memory, block)
+    if _makers not in context.shared:
+        context.shared[_makers] = _makers()
+    maker = context.shared[_makers].get(id(memory))
+    if maker is not None and not hasattr(maker, "filename"):
+        return Call(_memory_of, maker)
     try:
         size = memory.size()
-    except OSError:
+    except (OSError, ValueError):
         raise Unmovable(_NO_FILE) from None
     # A map keeps its file open. So if just one open file has its size, that is the one.
+    path = getattr(maker, "filename", None)
     is_named = path and os.path.exists(path) and os.path.getsize(path) == size
-    file = path if path and is_named else _open_file(lambda status: status.st_size == size, writable)
+    file = str(path) if is_named else _open_file(lambda status: status.st_size == size, writable)
     return _send_file(file, length, int(_shown(memory, "offset")), writable, context)
 
 
 def shared_place(address: int, context: SendContext) -> tuple[Call, int] | None:
     """A call that maps the shared region around the address, and the offset in it, if there is one."""
-    if not os.path.exists(_KERNELS_LIST):
-        return None
     try:
         start, end, fields = record = _shared_record(address, context)
+        if is_map(fields[1]):
+            return send(fields[1], context), address - start
         if (key := ("region", start)) not in context.shared:
             file, offset = _file_of(record), int(fields[1], 16)
-            length = min(end - start, os.stat(file).st_size - offset)
+            if not stat.S_ISREG((status := os.stat(file)).st_mode):
+                return None  # a driver's memory
+            length = min(end - start, status.st_size - offset)
             context.shared[key] = _send_file(file, length, offset, fields[0][1] == "w", context)
     except (Unmovable, OSError):
         return None
@@ -170,13 +193,13 @@ def _map(source: int | files.Identity, length: int, offset: int, writable: bool)
         os.close(fd)
 
 
-def _shared_block(memory: object) -> Any:
-    cls = getattr(sys.modules.get("multiprocessing.shared_memory"), "SharedMemory", None)
-    return next(
-        (each for each in gc.get_objects() if type(each) is cls and each.buf and each.buf.obj is memory), None
-    )
+def _makers() -> dict[int, Any]:
+    """By a map's id, the object that has made it, and so knows its file or how to send it."""
+    fields = {id(getattr(sys.modules.get(module), name, None)): field for module, name, field in _MAKERS}
+    found = (each for each in gc.get_objects() if id(type(each)) in fields)
+    return {id(vars(each).get(fields[id(type(each))])): each for each in found}
 
 
-def _block_memory(block: Any) -> Any:
-    _blocks.append(block)  # a block unmaps its memory when it is collected
-    return block.buf
+def _memory_of(maker: Any) -> Any:
+    _kept.append(maker)  # a block unmaps its memory when it is collected
+    return maker.buffer if hasattr(maker, "buffer") else maker.buf

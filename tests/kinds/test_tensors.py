@@ -10,6 +10,7 @@ def test_tensors_arrive_as_under_fork(run):
     assert forked.code == 0, forked.err
     assert "tensor(255.) tensor([4.]) False" in forked.out
     run("private_tensors.py", "--fix", "--fast").printed(*forked.out.splitlines())
+    run("private_tensors.py", "--fix", "--fast", args=["macos"]).printed(*forked.out.splitlines())
 
 
 @pytest.mark.parametrize("system", ["linux", "macos"])

@@ -1,12 +1,24 @@
-"""Workers edit tensors of many sorts in place. What they and the parent then see must be as under fork."""
+"""Workers edit tensors of many sorts in place. What they and the parent then see must be as under fork.
+
+With `macos`, as on that system.
+"""
 
 import multiprocessing as mp
+import os
 import resource
+import sys
 import warnings
 
 import numpy as np
 import torch
 from torch.utils.data import DataLoader, Dataset
+
+if "macos" in sys.argv:
+    from spawnsafe.kinds import maps
+
+    maps._KERNELS_LIST = "/no/such/list"
+    vars(os).pop("memfd_create", None)
+    torch.multiprocessing.set_sharing_strategy("file_system")
 
 
 class Images(Dataset):
