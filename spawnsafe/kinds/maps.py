@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     # The first address and the end, then: permissions, offset, device, inode, path; or permissions and a map.
     Record = tuple[int, int, list[Any]]
 
-_KERNELS_LIST = "/proc/self/maps"
+_KERNELS_LIST = "/proc/self/maps" if os.name == "posix" else ""  # Wine would show its own
 _NO_FILE = "it views a memory map that a worker cannot open"
 _WRITTEN_JOINTLY = ("ACCESS_WRITE", "ACCESS_DEFAULT")
 _MAKERS = (  # classes, each with the attribute that holds its map
@@ -107,11 +107,22 @@ def _send(memory: Any, context: SendContext) -> Call:
         size = memory.size()
     except (OSError, ValueError):
         raise Unmovable(_NO_FILE) from None
-    # A map keeps its file open. So if just one open file has its size, that is the one.
-    path = getattr(maker, "filename", None)
+    path = getattr(maker, "filename", None) or (_windows_path(memory) if os.name == "nt" else None)
     is_named = path and os.path.exists(path) and os.path.getsize(path) == size
+    # A map keeps its file open. So if just one open file has its size, that is the one.
     file = str(path) if is_named else _open_file(lambda status: status.st_size == size, writable)
     return _send_file(file, length, int(_shown(memory, "offset")), writable, context)
+
+
+def _windows_path(memory: Any) -> str | None:
+    import ctypes
+
+    start = address_of(memory)
+    kernel, name = sys.modules["ctypes"].WinDLL("kernel32"), ctypes.create_unicode_buffer(1 << 15)
+    if not kernel.K32GetMappedFileNameW(ctypes.c_void_p(-1), ctypes.c_void_p(start), name, len(name)):
+        return None
+    # The kernel's name for it starts with a device, or else with the folder that holds the drive letters.
+    return name.value[4:] if name.value.startswith("\\??\\") else rf"\\?\GLOBALROOT{name.value}"
 
 
 def shared_place(address: int, context: SendContext) -> tuple[Call, int] | None:
