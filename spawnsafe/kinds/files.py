@@ -124,6 +124,7 @@ def _carry_binary(stream: Any, context: SendContext) -> Reduction:
             ' a second handle would overwrite what the first one writes, unless both use mode "a"'
         )
     if raw.mode == "ab" and not context.dry:
+        appending.take_turns(raw)
         stream.flush()
     position = stream.tell() if raw.mode == "rb" and raw.seekable() else 0
     return _reopen, (identify(raw.name, raw.fileno()), raw.mode, position, raw is not stream)
@@ -137,11 +138,11 @@ def _share(fd: int, name: object, readable: bool, buffered: bool) -> Any:
 
 
 def _reopen(identity: Identity, mode: str, position: int, buffered: bool) -> Any:
-    raw = io.FileIO(
-        verify(identity), mode, opener=lambda path, flags: appending.opener(path, flags & ~os.O_CREAT)
-    )
+    raw = io.FileIO(verify(identity), mode, opener=lambda path, flags: os.open(path, flags & ~os.O_CREAT))
     if mode == "rb":
         raw.seek(position)
+    else:
+        appending.take_turns(raw)
     return raw if not buffered else io.BufferedReader(raw) if mode == "rb" else _Appender(raw)
 
 
@@ -175,15 +176,16 @@ def _carry_text(text: Any, context: SendContext) -> Reduction:
         raise Unmovable(
             "it was read with next() or a for loop, after which Python hides its position"
         ) from None
-    settings = text.encoding, text.errors, _newline(text)
+    settings = text.encoding, text.errors, _newline(text), text.write_through
     return _wrap_text, (text.buffer, settings, position, own_attributes(text))
 
 
 def _wrap_text(buffer: Any, settings: tuple, position: int | None, attributes: dict) -> Any:
     if not issubclass(type(buffer), io.IOBase):
         raise Unmovable("its file could not be opened again")
-    encoding, errors, newline = settings
-    text = io.TextIOWrapper(buffer, encoding, errors, newline, write_through=True)
+    encoding, errors, newline, write_through = settings
+    # Each line is one write: it is not lost when the worker ends, nor mixed with another process's.
+    text = io.TextIOWrapper(buffer, encoding, errors, newline, True, write_through)
     vars(text).update(attributes)
     if position is not None:
         text.seek(position)

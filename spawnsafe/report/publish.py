@@ -103,8 +103,8 @@ def record(report: Report) -> None:
     context = {"title": report.title, "pid": os.getpid(), "rank": os.environ.get("RANK")}
     lines = "".join(json.dumps(asdict(found) | context) + "\n" for found in report.findings)
     try:
-        with open(settings.report_file, "ab", buffering=0, opener=appending.opener) as file:
-            file.write(lines.encode())  # in one write, so that processes never mix
+        with open(settings.report_file, "ab", buffering=0) as file:
+            appending.take_turns(file).write(lines.encode())  # in one write, so that processes never mix
     except OSError as error:
         cannot_write(settings.report_file, error)
 

@@ -1,19 +1,51 @@
-"""Opens files to which several processes append."""
+"""Lets several processes append to one file. Windows' C library seeks and then writes, which loses lines."""
 
 from __future__ import annotations
 
+import functools
+import io
 import os
 import sys
 
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
-def opener(path: str, flags: int) -> int:
-    """For `open`. Windows' C library seeks and then writes, so there the kernel is asked to append."""
-    if sys.platform == "win32" and flags & os.O_APPEND:
-        import _winapi
-        import msvcrt
+_LONGEST_WAIT = 10_000  # milliseconds, for a process that was suspended in the middle of a write
 
-        append_only, share_all = 0x100084, 7  # FILE_APPEND_DATA, FILE_READ_ATTRIBUTES and SYNCHRONIZE
-        disposition = 4 if flags & os.O_CREAT else _winapi.OPEN_EXISTING  # 4 is OPEN_ALWAYS
-        handle = _winapi.CreateFile(path, append_only, share_all, 0, disposition, 0, 0)
-        return msvcrt.open_osfhandle(handle, os.O_WRONLY | os.O_NOINHERIT)
-    return os.open(path, flags, 0o666)
+
+def take_turns(file: io.FileIO) -> io.FileIO:
+    """Makes each write to this file, or to a buffer around it, wait for those of other processes."""
+    if os.name != "nt" or "write" in vars(file):
+        return file
+    import weakref
+
+    status = os.fstat(fd := file.fileno())
+    mutex, reference = _mutex(status.st_dev, status.st_ino), weakref.ref(file)
+
+    def write(data: Any) -> int | None:
+        _kernel().WaitForSingleObject(mutex, _LONGEST_WAIT)
+        try:
+            # The collector clears the reference before it has a buffer flush for the last time.
+            return os.write(fd, data) if (alive := reference()) is None else io.FileIO.write(alive, data)
+        finally:
+            _kernel().ReleaseMutex(mutex)
+
+    vars(file)["write"] = write
+    return file
+
+
+@functools.cache
+def _kernel() -> Any:
+    import ctypes
+
+    kernel = sys.modules["ctypes"].WinDLL("kernel32")
+    kernel.CreateMutexW.restype = ctypes.c_void_p
+    return kernel
+
+
+@functools.cache
+def _mutex(device: int, inode: int) -> Any:
+    """The one that is named after this file. Windows releases it if its owner dies."""
+    handle = _kernel().CreateMutexW(None, False, f"spawnsafe-{device}-{inode}")
+    return sys.modules["ctypes"].c_void_p(handle)

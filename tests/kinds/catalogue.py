@@ -357,13 +357,13 @@ def binary_file(folder):
     return file
 
 
-@culprit("file", CARRIED, lambda file: (file.write("b"), open(file.name).read()), (1, "ab"))
+@culprit("file", CARRIED, lambda file: (file.write("b\n"), open(file.name).read()), (2, "ab\n"))
 def appended_file(folder):
     (file := open(written(folder, "a.log", b""), "a")).write("a")
     return file
 
 
-@culprit("file", CARRIED, lambda file: (file.write("b"), open(file.name).read()), (1, "ab"))
+@culprit("file", CARRIED, lambda file: (file.write("b\n"), open(file.name).read()), (2, "ab\n"))
 def overwritten_file(folder):
     (file := open(folder / "w.txt", "w")).write("a")
     return file
