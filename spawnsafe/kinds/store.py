@@ -102,16 +102,22 @@ def segments_to_offer() -> list[Segment]:
 def store(buffers: list[memoryview], segments: list[Segment], batch: Batch) -> list[Copy]:
     """A copy of each buffer as it is now, in one of the segments. New copies go into the first."""
     with _storing:
-        copies, uses = [], Counter[tuple]()
+        copies, uses, taken = [], Counter[tuple](), set[int]()
         for data in buffers:
             uses[place := _place_of(data)] += 1  # two buffers that are sent apart must not become one memory
             key = place, uses[place]
-            copy = batch[key][0] if key in batch else _copies.get(key)
+            # A buffer that is made for each pickle, as pandas does, is known only by its length and its turn.
+            uses[len(data),] += 1
+            by_order = len(data), uses[len(data),]
+            copy = batch[key][0] if key in batch else _copies.get(key) or _copies.get(by_order)
+            copy = None if id(copy) in taken else copy
             is_there = copy is not None and copy.segment in segments
             if not (copy and is_there and (key in batch or copy.segment.holds(copy.offset, data))):
                 copy = _copies[key] = Copy(segments[0], data)
                 _segments.add(copy.segment)
             batch[key] = copy, data
+            _copies[by_order] = copy
+            taken.add(id(copy))
             copies.append(copy)
         return copies
 

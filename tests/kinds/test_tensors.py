@@ -37,6 +37,37 @@ def test_a_distributed_model_that_rides_along_is_left_behind(run):
     run("distributed_trainer.py", "--fix").printed("[102, 105]").said("collate_fn.__self__.model")
 
 
+def test_a_lightning_module_reads_its_trainers_counters_and_nothing_else(run):
+    """The library stands in for Lightning, whose import takes too long."""
+    run.library(
+        "pytorch_lightning",
+        """
+        class Trainer:
+            __module__ = "pytorch_lightning.trainer.trainer"
+            current_epoch, logger = 3, None
+        class LightningModule:
+            __module__ = "pytorch_lightning.core.module"
+            def __getstate__(self):
+                return vars(self) | {"_trainer": None}
+        """,
+    )
+    outcome = run(
+        """
+        from pytorch_lightning import LightningModule, Trainer
+        class Model(LightningModule):
+            def collate(self):
+                print(self._trainer.current_epoch if self._trainer else 0)
+                print(self._trainer.logger)
+        if __name__ == "__main__":
+            (model := Model())._trainer = Trainer()
+            (worker := mp.Process(target=model.collate)).start()
+            worker.join()
+        """,
+        "--fix",
+    )
+    assert outcome.stopped("used trainer.logger").out == "3\n"
+
+
 def test_running_out_of_descriptors_is_explained(run):
     run(
         """
