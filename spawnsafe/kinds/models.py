@@ -33,15 +33,14 @@ class TrainerLeftBehind:
         vars(self).update(readings)
 
     def __getattr__(self, name: str) -> Any:
-        from spawnsafe.kinds.placeholder import Placeholder
+        from spawnsafe.kinds.placeholder import _stop
 
         if name.startswith("__"):
             raise AttributeError(name)
-        text = (
+        _stop(
             f"spawnsafe: this worker used trainer.{name}, but the Trainer was left behind, except for its"
             " counters, ranks and stage. Store the value on the dataset or module before the worker starts."
         )
-        return getattr(Placeholder("", "Trainer", text), name)
 
 
 def _leave_trainer(trainer: Any, context: SendContext) -> Reduction:
