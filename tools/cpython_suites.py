@@ -31,7 +31,7 @@ def attempt(mode, suite):
     """The outcomes by test, or None if the run hung."""
     with tempfile.TemporaryDirectory() as folder:
         results = Path(folder, "results.xml")
-        options = ["--timeout", "100", "--junit-xml", results]
+        options = ["--timeout", "400", "--junit-xml", results]  # seconds for a whole file of tests
         command = [sys.executable, *LAUNCHERS[mode], "-m", "test", *options, suite]
         with open(log := Path(folder, "log"), "wb") as file:
             streams = {"stdin": subprocess.DEVNULL, "stdout": file, "stderr": file}
