@@ -206,7 +206,7 @@ def _explain_loader_errors(utilities: Any, patches: Patches) -> None:
 
 
 def patch(queues: Any, patches: Patches) -> None:
-    if not cpython.supports(cpython.QUEUE):
+    if not cpython.supports(cpython.QUEUE, queues.__package__):
         return
     feed, handler, own_globals = queues.Queue._feed, queues.Queue._on_queue_feeder_error, vars(queues)
 

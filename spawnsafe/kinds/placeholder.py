@@ -6,12 +6,15 @@ import gc
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NoReturn
 
 from spawnsafe.kinds.kind import Unmovable
 from spawnsafe.program.classes import empty_class
 from spawnsafe.program.ownership import frames
 from spawnsafe.report.errors import TransferError
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, NoReturn
 
 _OPERATORS = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and xor or".split()
 _USES = [

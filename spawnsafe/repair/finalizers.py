@@ -7,9 +7,12 @@ import sys
 from _io import _IOBase
 from itertools import islice
 from types import FunctionType
-from typing import Any
 
 from spawnsafe.program.ownership import class_attribute, class_module, is_users_class, own_attributes
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 _NEAREST = 100
 _copies: set[int] = set()

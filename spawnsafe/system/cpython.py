@@ -8,6 +8,8 @@ from __future__ import annotations
 import sys
 from importlib import import_module
 
+from spawnsafe.system.packages import STANDARD
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -56,8 +58,8 @@ _NEEDS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
             "multiprocessing.pool:Pool": "_repopulate_pool _repopulate_pool_static _maintain_pool"
             " _help_stuff_finish _inqueue _outqueue _quick_put _quick_get _pool _cache _processes"
             " _initializer _worker_handler",
-            "multiprocessing.pool:MapResult": "_set _number_left _success _value",
-            "multiprocessing.pool:IMapIterator": "_set",
+            "multiprocessing.pool:MapResult": "_set _number_left _success _value _job",
+            "multiprocessing.pool:IMapIterator": "_set _job",
             "multiprocessing.queues:SimpleQueue": "_reader _writer _rlock _wlock",
             "multiprocessing.connection:Connection": "_send_bytes _recv_bytes",
         },
@@ -101,17 +103,21 @@ _NEEDS: dict[str, tuple[tuple[str, ...], dict[str, str]]] = {
     ),
     CLASSES: ((), {"cloudpickle.cloudpickle": "_dynamic_class_reduce"}),
 }
-_known: dict[str, bool] = {}
+_known: dict[tuple[str, str], bool] = {}
 
 
-def supports(channel: str) -> bool:
-    """Whether this Python has all that the channel needs. It imports the channel's modules."""
-    if (known := _known.get(channel)) is None:
-        below, names = _NEEDS[channel]
+def supports(channel: str, package: str = STANDARD) -> bool:
+    """Whether this Python, or this copy of multiprocessing, has all that the channel needs.
+
+    It imports the channel's modules.
+    """
+    if (known := _known.get((channel, package))) is None:
+        below, standard = _NEEDS[channel]
+        names = {owner.replace(STANDARD, package): each for owner, each in standard.items()}
         missing = next(
             (f"{owner}.{n}" for owner in names for n in names[owner].split() if not _has(owner, n)), None
         )
-        known = _known[channel] = all(map(supports, below)) and not missing
+        known = _known[channel, package] = all(supports(each, package) for each in below) and not missing
         if missing:
             from spawnsafe.system import said
 

@@ -26,7 +26,7 @@ def _is_standard(pool: Any) -> bool:
 
 
 def patch(module: Any, patches: Patches) -> None:
-    if not cpython.supports(cpython.POOL):
+    if not cpython.supports(cpython.POOL, module.__package__):
         return
     cls = module.Pool
     populate, maintain, drain = cls._repopulate_pool, cls._maintain_pool, cls._help_stuff_finish
