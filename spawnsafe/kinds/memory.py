@@ -6,7 +6,6 @@ are written afterwards, to files that the worker maps copy-on-write before it lo
 
 from __future__ import annotations
 
-import ctypes
 import marshal
 import sys
 import warnings
@@ -26,7 +25,7 @@ if TYPE_CHECKING:
     Place = tuple[Any, int, int]
 
 VIEWED, COPIED, PACKED = range(3)  # as it lies; the same, but into memory of its own; without its gaps
-_SMALLEST_MAPPED = 1 << 12
+SMALLEST_MAPPED = 1 << 12
 _SMALLEST_PACKED = 1 << 9
 _ALIGNMENT = 16
 _MOST_COMPARED_PAIRWISE = 32
@@ -34,7 +33,15 @@ _MOST_COMPARED_PAIRWISE = 32
 
 def window(address: int, length: int) -> Any:
     """The bytes at an address, not copied. Seen through NumPy, a storage could never again be resized."""
+    import ctypes
+
     return (ctypes.c_char * length).from_address(address or 1)
+
+
+def read(address: int, length: int) -> bytes:
+    import ctypes
+
+    return ctypes.string_at(address, length)
 
 
 def _member(obj: Any, number: int) -> Member:
@@ -73,14 +80,14 @@ class Outgoing:
         places: list[Any] = [None] * len(self.members)
         small, large = bytearray(), []
         for start, end, group, manner in _ranges(self.members):
-            if end - start >= _SMALLEST_MAPPED:
+            if end - start >= SMALLEST_MAPPED:
                 (data := window(start, end - start)).members = group  # which keep that memory alive
                 large.append((memoryview(data).cast("B"), start, group, manner))
                 continue
             manner = COPIED if manner == VIEWED and len(group) == 1 else manner
             for _, _, number, first, _ in group:
                 places[number] = -1, len(small) + first - start, manner
-            small += ctypes.string_at(start, end - start) + bytes((start - end) % _ALIGNMENT)
+            small += read(start, end - start) + bytes((start - end) % _ALIGNMENT)
         copies = sender.store([data for data, *_ in large], self._segments) if large else []
         for copy, (_, start, group, manner) in zip(copies, large, strict=True):
             for _, _, number, first, _ in group:
@@ -181,9 +188,7 @@ def storage(places: list[Place], number: int, length: int) -> Any:
 
     memory, offset, manner = places[number]
     if manner == COPIED:
-        made = torch.UntypedStorage(length, device="cpu")
-        window(made.data_ptr(), length).raw = memory[offset : offset + length]
-        return made
+        return _storage_with(bytes(memory[offset : offset + length]))
     arguments = {"dtype": torch.uint8, "count": length, "offset": offset}
     if not memoryview(memory).readonly:
         return torch.frombuffer(memory, **arguments).untyped_storage()
@@ -196,3 +201,16 @@ def tensor(storage: Any, layout: tuple) -> Any:
     """In the worker: a tensor that is nothing but a view of its storage."""
     dtype, offset, shape, strides = layout
     return sys.modules["torch"].empty(0, dtype=dtype, device="cpu").set_(storage, offset, shape, strides)
+
+
+def small_tensor(data: bytes, layout: tuple) -> Any:
+    """In the worker: the same, for one that overlaps nothing, and so has brought its bytes along."""
+    return tensor(_storage_with(data), layout)
+
+
+def _storage_with(data: bytes) -> Any:
+    import ctypes
+
+    made = sys.modules["torch"].UntypedStorage(len(data), device="cpu")
+    ctypes.memmove(made.data_ptr(), data, len(data))
+    return made

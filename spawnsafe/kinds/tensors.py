@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 
 from spawnsafe.kinds import maps, memory
@@ -54,11 +55,26 @@ def _carry_if_bare(tensor: Any, context: SendContext) -> Reduction | None:
         or tensor.layout is not sys.modules["torch"].strided
         or (tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
         or (tensor.requires_grad or tensor.grad is not None or vars(tensor))
-        or (storage := tensor.untyped_storage()).is_shared()
+        or tensor.untyped_storage().is_shared()
     ):
         return None
+    is_alone, storage = _holders(tensor) == _holders_when_alone(), tensor.untyped_storage()
     layout = tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
-    return memory.tensor, (storage, context.shared.setdefault(layout, layout))  # which is then pickled once
+    layout = context.shared.setdefault(layout, layout)  # which is then pickled once
+    if is_alone and (length := storage.nbytes()) < memory.SMALLEST_MAPPED and storage.resizable():
+        return memory.small_tensor, (memory.read(storage.data_ptr(), length), layout)
+    return memory.tensor, (storage, layout)
+
+
+def _holders(tensor: Any) -> tuple[int, int, int] | None:
+    """The counts of what holds its memory. Anything that overlaps it adds to one. torch 2.0 does not tell."""
+    storage, count = tensor.untyped_storage(), getattr(sys.modules["torch"]._C, "_storage_Use_Count", None)
+    return count and (count(storage._cdata), tensor._use_count(), sys.getrefcount(storage))
+
+
+@functools.cache
+def _holders_when_alone() -> object:
+    return _holders(sys.modules["torch"].empty(1, device="cpu")) or "never"
 
 
 def _with_grad(tensor: Any, grad: Any) -> Any:

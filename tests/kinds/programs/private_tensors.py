@@ -26,6 +26,7 @@ class Images(Dataset):
         self.pixels = torch.full((2, 4096), 255.0)
         self.rows = list(self.pixels)
         self.tokens = [torch.tensor([number]) for number in range(600)]
+        self.pair = (pair := torch.zeros(2)), pair[1:]
         self.crops = [torch.ones(2048) for _ in range(600)]
         labels = np.zeros(3, np.float32)
         self.targets = torch.from_numpy(labels[:2])  # before its array, and before a smaller view of that
@@ -45,6 +46,7 @@ class Images(Dataset):
         self.labels[index] = 0.5
         assert self.targets[index] == self.first[0] == 0.5
         assert self.flat[index, 0] == 1 and not self.flat.flags.writeable
+        assert self.pair[0].fill_(index)[1] == self.pair[1]
         assert self.norm.weight.abs() == 1
         return self.rows[index][0] + sum(self.tokens)[0] + sum(crop[-1] for crop in self.crops)
 
