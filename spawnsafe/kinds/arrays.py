@@ -122,6 +122,8 @@ def _carry_private(array: Any, context: SendContext) -> Reduction:
     if context.dry:
         return _reduction(array, None, 0)
     context.shortcuts[type(array)] = _carry_if_plainly_private
+    if array.base is not None and (place := memory.place_apart(array, context.sender)):
+        return _reduction(array, [(*place, memory.VIEWED)], 0)
     if not _owns_its_memory(array) and (place := maps.shared_place(maps.address_of(array), context)):
         return _reduction(array, [(*place, memory.VIEWED)], 0)
     outgoing = context.shared[memory.Outgoing]

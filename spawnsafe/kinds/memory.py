@@ -108,6 +108,13 @@ def outgoing(context: SendContext) -> Outgoing | None:
     return context.shared[Outgoing]
 
 
+def place_apart(obj: Any, sender: Any) -> tuple[Any, int] | None:
+    """If this array or storage views an array that fast mode sends apart: that, and the offset in it."""
+    find = getattr(sender.pickler, "array_apart_around", None)
+    array = find(obj) if find else None
+    return None if array is None else (array, _member(obj, 0)[3] - array.ctypes.data)
+
+
 def overlapping(objects: list[Any], sender: Sender) -> list[Any]:
     """Those of these arrays and storages that overlap one another, or what the sender has pickled."""
     members = [_member(obj, -number) for number, obj in enumerate(objects, 1)]
@@ -115,7 +122,12 @@ def overlapping(objects: list[Any], sender: Sender) -> list[Any]:
     if not members:
         return []
     groups = _groups(members + (sender.memory.members if sender.memory else []))
-    return [obj for _, _, group in groups if len(group) > 1 for _, _, number, _, obj in group if number < 0]
+    return [
+        obj
+        for _, _, group in groups
+        for _, _, number, _, obj in group
+        if number < 0 and (len(group) > 1 or place_apart(obj, sender))
+    ]
 
 
 def _groups(members: list[Member]) -> Iterator[tuple[int, int, list[Member]]]:

@@ -37,19 +37,22 @@ def _is_private_tensor(tensor: Any, context: SendContext) -> bool:
 
 def _carry_tensor(tensor: Any, context: SendContext) -> Reduction:
     """As `torch.save` does, which keeps the attributes, the quantizer and the lazy conjugation."""
-    if type(tensor) is sys.modules["torch"].Tensor and (reduction := _carry_if_bare(tensor, context)):
+    torch = sys.modules["torch"]
+    if type(tensor) is torch.Tensor and (reduction := _carry_if_bare(tensor, context)):
         context.shortcuts[type(tensor)] = _carry_if_bare
         return reduction
     if tensor.is_mkldnn:
-        return sys.modules["torch"].Tensor.to_mkldnn, (tensor.to_dense(),)
+        return torch.Tensor.to_mkldnn, (tensor.to_dense(),)
+    if tensor.is_nested and not hasattr(torch._utils, "_rebuild_nested_tensor"):  # torch 2.0
+        return torch.nested.nested_tensor, (list(tensor.unbind()),)
     reduction = tensor.__reduce_ex__(context.protocol)
     return (
         reduction if tensor.grad is None else (_with_grad, (Call(reduction[0], *reduction[1]), tensor.grad))
     )
 
 
-def _carry_if_bare(tensor: Any, context: SendContext) -> Reduction | None:
-    """For one that is nothing but a view of a private storage. A dataset may hold very many."""
+def bare_layout(tensor: Any) -> Any:
+    """Its layout if it is nothing but a view of a private storage, and otherwise None."""
     if (
         not tensor.is_cpu
         or tensor.layout is not sys.modules["torch"].strided
@@ -58,8 +61,14 @@ def _carry_if_bare(tensor: Any, context: SendContext) -> Reduction | None:
         or tensor.untyped_storage().is_shared()
     ):
         return None
+    return tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
+
+
+def _carry_if_bare(tensor: Any, context: SendContext) -> Reduction | None:
+    """A dataset may hold very many."""
+    if (layout := bare_layout(tensor)) is None:
+        return None
     is_alone, storage = _holders(tensor) == _holders_when_alone(), tensor.untyped_storage()
-    layout = tensor.dtype, tensor.storage_offset(), tuple(tensor.shape), tensor.stride()
     layout = context.shared.setdefault(layout, layout)  # which is then pickled once
     if is_alone and (length := storage.nbytes()) < memory.SMALLEST_MAPPED and storage.resizable():
         return memory.small_tensor, (memory.read(storage.data_ptr(), length), layout)
@@ -82,7 +91,7 @@ def _with_grad(tensor: Any, grad: Any) -> Any:
     return tensor
 
 
-def _is_torchs_own(storage: Any) -> bool:
+def is_torchs_own(storage: Any) -> bool:
     """Whether it is known to lie in private memory that torch has allocated."""
     return hasattr(storage, "resizable") and storage.resizable() and not storage.is_shared()
 
@@ -91,7 +100,7 @@ def _suits_a_forked_worker(storage: Any, context: SendContext) -> bool:
     """Whether we can give it as fork would. torch would move it, also off a file that it shares."""
     if not context.sender.replaces_fork or storage.device.type != "cpu":
         return False
-    if _is_torchs_own(storage):
+    if is_torchs_own(storage):
         return True
     if is_in_torchs_shared_memory(storage):
         return False
@@ -107,7 +116,9 @@ def _carry_storage(storage: Any, context: SendContext) -> Reduction:
     if (first := context.shared.setdefault(("storage", storage._cdata), storage)) is not storage:
         return _same, (first,)
     context.shortcuts[type(storage)] = _carry_if_torchs_own
-    if not _is_torchs_own(storage) and (place := maps.shared_place(address, context)):
+    if not is_torchs_own(storage) and (
+        place := memory.place_apart(storage, context.sender) or maps.shared_place(address, context)
+    ):
         return memory.storage, ([(*place, memory.VIEWED)], 0, length)
     if outgoing := memory.outgoing(context):
         return memory.storage, (outgoing, outgoing.add(storage), length)
@@ -116,7 +127,7 @@ def _carry_storage(storage: Any, context: SendContext) -> Reduction:
 
 def _carry_if_torchs_own(storage: Any, context: SendContext) -> Reduction | None:
     return (
-        _carry_storage(storage, context) if _is_torchs_own(storage) and storage.device.type == "cpu" else None
+        _carry_storage(storage, context) if is_torchs_own(storage) and storage.device.type == "cpu" else None
     )
 
 

@@ -55,7 +55,7 @@ def sorts():
     dense = torch.eye(3)
     named = torch.nn.Parameter(torch.ones(2))
     named.label, named.grad = "bias", torch.full((2,), 3.0)
-    nested = torch.__version__ >= "2.3" and torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])
+    nested = torch.nested.nested_tensor([torch.ones(1), torch.ones(2)])
     return {
         "coo": dense.to_sparse(),
         "csr": dense.to_sparse_csr(),
