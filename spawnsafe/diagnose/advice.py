@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import copy
+import re
 
 from spawnsafe.diagnose.locate import in_class_or_bases
 from spawnsafe.diagnose.search import Path
@@ -17,6 +18,8 @@ from spawnsafe.report.outcomes import CARRIED
 
 def advise(kind: Kind, outcome: str, path: Path, place: Place | None) -> str:
     if kind.edit == PER_PROCESS and path.parent and place and place.value:
+        if _opens_for_writing(place.value):  # made anew in each process, it would be emptied by each
+            return 'give each worker a file of its own, or have each open this one with mode "a"'
         name = path.step[1:]
         if place == in_class_or_bases(type(path.parent.obj), name) and (edit := _per_process(name, place)):
             return edit
@@ -26,6 +29,11 @@ def advise(kind: Kind, outcome: str, path: Path, place: Place | None) -> str:
             name = class_name(owner).rpartition(".")[2]
             return f"@spawnsafe.picklable  # above `class {name}`\n# or {kind.fix}"
     return kind.fix
+
+
+def _opens_for_writing(expression: ast.expr) -> bool:
+    constants = (node.value for node in ast.walk(expression) if isinstance(node, ast.Constant))
+    return any(type(each) is str and re.fullmatch(r"[wx][bt+-]*([:|]\w*)?", each) for each in constants)
 
 
 def _per_process(name: str, place: Place) -> str | None:

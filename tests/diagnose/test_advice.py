@@ -135,3 +135,13 @@ def test_a_hook_in_a_library_is_not_the_users_to_correct(run):
         theirs.recv()
     """).stopped("KeyError", "the library's own error")
     assert "correct the hook" not in outcome.err
+
+
+def test_a_file_that_is_being_written_is_not_to_be_made_in_each_process(tmp_path):
+    class Recorder:
+        def __init__(self):
+            self.log = open(tmp_path / "log", "w")
+
+    with (recorder := Recorder()).log:
+        advice = {found.path: found.advice for found in check(recorder).findings}["obj.log"]
+    assert "per_process" not in advice and 'mode "a"' in advice

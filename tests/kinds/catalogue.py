@@ -18,6 +18,7 @@ import logging
 import lzma
 import mmap
 import multiprocessing
+import os
 import queue
 import selectors
 import sqlite3
@@ -449,7 +450,7 @@ def csv_writer(folder):
 @culprit(
     "temporary file",
     CARRIED,
-    lambda file: file.write(b"x") and not file.close() and open(file.name).read() == "x",
+    lambda file: file.write(b"x") and not file.close() and os.path.getsize(file.name) == 1,
 )
 def temporary_file(folder):
     return tempfile.NamedTemporaryFile(dir=folder)
