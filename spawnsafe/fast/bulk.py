@@ -6,26 +6,30 @@ as persistent ids, so whatever the two have in common is one object in the worke
 
 from __future__ import annotations
 
-import gc
 import os
 import pickle
 import weakref
 from array import array
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter
 from contextlib import suppress
 from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
-from types import FrameType, FunctionType, GeneratorType, ModuleType
+from operator import itemgetter
 
+from spawnsafe.fast import plain_arrays
 from spawnsafe.fast.bulk_reader import KEY_SIZE
-from spawnsafe.fast.plain_data import CONTAINERS, NUMBERS, NotPlain, Survey
+from spawnsafe.fast.pickling_hooks import is_registered
+from spawnsafe.fast.plain_data import NUMBERS, NotPlain, Survey
+from spawnsafe.fast.preview import is_long, near
+from spawnsafe.hooks.start.inheritance import is_asked_by_name
+from spawnsafe.kinds.arrays import bases, is_array
 from spawnsafe.kinds.classify import is_private
 from spawnsafe.program import reimport
 from spawnsafe.program.namespaces import find
-from spawnsafe.program.ownership import ATOMS, class_module, class_name, is_users_class, module_of
+from spawnsafe.program.ownership import class_module, class_name, is_users_class, module_of
 from spawnsafe.send import leases, roots
-from spawnsafe.system import collector
+from spawnsafe.system import collector, settings
 from spawnsafe.system.anonymous import AnonymousFile
 from spawnsafe.system.handover import reducers
 
@@ -33,33 +37,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-_SHORTEST = 100  # container that may be part of a bulk
 _SMALLEST = 10_000  # bulk, in references
-_MOST_SEARCHED = 20_000
 _MOST_OF_NUMBERS = 4
-_NOT_SENT = (type, FunctionType, ModuleType, FrameType, GeneratorType)  # or not with what they refer to
-_MACHINERY = ("logging", "multiprocessing", "spawnsafe", "threading")
-_LIBRARIES = ("builtins", "collections", "copyreg", "datetime", "decimal", "numpy", "pathlib")
-
-
-def _package(obj: object) -> str:
-    return str(module_of(obj)).partition(".")[0]
-
-
-def _long_containers(process: object) -> list[Any]:
-    """Those that are likely to be sent. A wrong guess only costs time."""
-    found, seen, level = [], {id(process)}, [process]
-    while level and len(seen) < _MOST_SEARCHED:
-        held, level = gc.get_referents(*level), []
-        for each in held[:_MOST_SEARCHED]:
-            if type(each) in ATOMS or id(each) in seen:
-                continue
-            seen.add(id(each))
-            if type(each) in CONTAINERS and len(each) >= _SHORTEST:
-                found.append(each)
-            elif not issubclass(type(each), _NOT_SENT) and _package(each) not in _MACHINERY:
-                level.append(each)
-    return found
+_STANDARD = {"builtins", "collections", "copyreg", "datetime", "decimal", "pathlib", "spawnsafe"}
+_INSTALLED = {"numpy", "torch"}
 
 
 def _is_numbers(root: Any) -> bool:
@@ -67,9 +48,10 @@ def _is_numbers(root: Any) -> bool:
 
 
 def _admits(cls: type) -> bool:
-    """Whether pickle has no reducer for the class, and a worker finds the class by its name."""
+    """Whether nobody has told pickle or spawnsafe how to send the class, and a worker finds it by name."""
     module, name = class_module(cls), class_name(cls)
-    if cls in reducers() or find(module, name) is not cls or is_private(cls):
+    is_taught = cls in (table := reducers()) and module_of(table[cls]) != "torch.multiprocessing.reductions"
+    if is_taught or is_private(cls) or is_registered(cls) or find(module, name) is not cls:
         return False
     return not (is_users_class(cls) and reimport.may_lack(module, name.partition(".")[0]))
 
@@ -87,9 +69,10 @@ class Bulk:
         class Pickler(pickle.Pickler):
             def reducer_override(self, obj: object) -> Any:
                 if type(obj) not in survey.layouts and not any(obj is cls for cls in survey.layouts):
-                    packages.add(package := _package(obj))
-                    if package not in _LIBRARIES:
+                    packages.add(package := str(module_of(obj)).partition(".")[0])
+                    if package not in _STANDARD and package not in _INSTALLED:
                         raise NotPlain  # such as a date's time zone
+                    return plain_arrays.reduce(obj)
                 return NotImplemented
 
         Pickler(data := BytesIO()).dump((containers, objects))
@@ -99,7 +82,7 @@ class Bulk:
         }
         self.file = AnonymousFile()
         self.file.append(
-            os.urandom(KEY_SIZE) + pickle.dumps((layouts, packages & {"numpy"}, len(data.getbuffer())))
+            os.urandom(KEY_SIZE) + pickle.dumps((layouts, packages & _INSTALLED, len(data.getbuffer())))
         )
         self.file.append(data.getbuffer())
 
@@ -114,17 +97,34 @@ class Use:
 
     def __init__(self, source: Source, bulk: Bulk, containers: list[Any], alive: list[Any]) -> None:
         self.source, self.bulk, self.containers, self._alive = source, bulk, containers, alive
+        self._arrays: list[tuple[int, Any]] | None = None  # by the address of their items
 
     def is_current(self) -> bool:
         alive = self.bulk.survey.recheck(self.containers)
         self._alive = self._alive + alive if alive else self._alive
         return alive is not None
 
+    def array_around(self, obj: Any) -> Any:
+        """The bulk's array whose memory this array or storage views, if any."""
+        if not any(cls.__name__ == "ndarray" for cls in self.bulk.survey.classes):
+            return None
+        if is_array(owner := bases(obj)[-1]):
+            return owner if self.bulk.place_of(owner) is not None else None
+        if self._arrays is None:
+            arrays = (each for group in self._alive if is_array(group[0]) for each in group)
+            self._arrays = sorted(((each.ctypes.data, each) for each in arrays), key=itemgetter(0))
+        address = obj.ctypes.data if is_array(obj) else obj.data_ptr()
+        if at := bisect_right(self._arrays, address, key=itemgetter(0)):
+            start, array = self._arrays[at - 1]
+            return array if address < start + array.nbytes else None
+        return None
+
 
 class Source:
     """Some containers that are sent again and again. It lives as long as what they were last sent with."""
 
-    def __init__(self) -> None:
+    def __init__(self, replaces_fork: bool) -> None:
+        self._replaces_fork = replaces_fork
         self.bulk: Bulk | None = None
         self.unsent: set[int] = set()  # those that a `__getstate__` has kept back
         self.was_seen = False
@@ -144,7 +144,7 @@ class Source:
 
     def _make(self, containers: list[Any]) -> Bulk | None:
         with collector.paused(), suppress(NotPlain, OSError, RecursionError, pickle.PicklingError):
-            survey = Survey(_admits)
+            survey = Survey(_admits, replaces_fork=self._replaces_fork)
             plain = list(filter(survey.add, containers))
             return Bulk(survey, plain) if survey.size >= _SMALLEST else None
         return None
@@ -155,16 +155,21 @@ _uses: weakref.WeakKeyDictionary[Any, list[Use]] = weakref.WeakKeyDictionary()
 
 
 def _groups(containers: list[Any]) -> list[list[Any]]:
-    """Containers may share objects, so they make one bulk. A list of numbers may be reshuffled alone."""
+    """They may share objects, so they make one bulk. A list of numbers may be reshuffled alone."""
     numbers = sorted(filter(_is_numbers, containers), key=len)[-_MOST_OF_NUMBERS:]
     apart = {id(each) for each in numbers if len(each) >= _SMALLEST}
     others = [each for each in containers if id(each) not in apart]
     return [others] * bool(others) + [[each] for each in numbers if id(each) in apart]
 
 
-def _find_uses(process: Any) -> list[Use]:
-    groups, holder, uses = _groups(_long_containers(process)), leases.holder_of(process), list[Use]()
-    sources = [_sources.setdefault(tuple(map(id, group)), Source()) for group in groups]
+def _find_uses(process: Any, method: str) -> list[Use]:
+    groups, holder, uses = (
+        _groups(list(filter(is_long, near(process)))),
+        leases.holder_of(process),
+        list[Use](),
+    )
+    as_fork = settings.fix and not is_asked_by_name(process, method)
+    sources = [_sources.setdefault((as_fork, *map(id, group)), Source(as_fork)) for group in groups]
     leases.hold("bulk", sources, holder)
     for source, group in zip(sources, groups, strict=True):
         # For one worker alone, plain pickling is quicker.
@@ -175,13 +180,13 @@ def _find_uses(process: Any) -> list[Use]:
     return uses
 
 
-def uses_for(process: Any) -> list[Use]:
+def uses_for(process: Any, method: str) -> list[Use]:
     """The bulks in this worker's payload. Workers that start together need one check between them."""
     if vars(ForkingPickler).keys() & {"reducer_override", "persistent_id"}:  # the program's own
         return []
     if (batch := roots.batch_of(process)) is None:
-        return _find_uses(process)
-    uses = _uses.pop(batch) if batch in _uses else _find_uses(process)
+        return _find_uses(process, method)
+    uses = _uses.pop(batch) if batch in _uses else _find_uses(process, method)
     if leases.more_will_start():
         _uses[batch] = uses
     return uses

@@ -5,12 +5,8 @@ Pickle takes each object as it is when first met. A hook such as `__getstate__` 
 
 from __future__ import annotations
 
-import sys
-
-from spawnsafe.fast.layouts import HOOKS
-from spawnsafe.fast.plain_data import NUMBERS, within
-from spawnsafe.kinds.table import kinds_of
-from spawnsafe.program.ownership import class_module, is_users_module, module_of, mro
+from spawnsafe.fast.pickling_hooks import runs_hooks
+from spawnsafe.fast.plain_data import NUMBERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -18,26 +14,7 @@ if TYPE_CHECKING:
 
     from spawnsafe.fast.bulk import Use
 
-# Their hooks change none of the program's containers.
-_TRUSTED = sys.stdlib_module_names | {"numpy", "pandas", "pyarrow", "spawnsafe", "torch"}
-_PICKLING = {*HOOKS} - {"__setstate__", "__new__", "__del__"}
 _MOST_CHECKS = 2  # in one payload
-
-
-def _is_trusted(module: object) -> bool:
-    package = str(module).partition(".")[0]
-    return package in _TRUSTED and not is_users_module(package)
-
-
-def runs_hooks(cls: type, reducers: dict[type, Any]) -> bool:
-    """Whether pickling an instance may run code of the program's, or of a package that we do not know."""
-    if cls in reducers:
-        return not _is_trusted(module_of(reducers[cls]))
-    names = _PICKLING | {"__iter__", "items"} if issubclass(cls, (list, dict, set)) else _PICKLING
-    bases = (base for base in mro(cls) if not _is_trusted(class_module(base)))
-    return any(names & vars(base).keys() for base in bases) or any(
-        kind.name == "registered" for kind in kinds_of(cls)
-    )
 
 
 class Part:
@@ -70,7 +47,7 @@ class Part:
 
     def _walk(self) -> None:
         if self._unwalked and not self._is_whole():
-            within(self._unwalked, self.use.bulk.survey.layouts, self._sent)
+            self.use.bulk.survey.add_closure(self._unwalked, self._sent)
             self._unwalked = []
 
     def before_hook(self) -> None:
@@ -117,3 +94,8 @@ class References:
 
     def has_sent(self, obj: object) -> bool:
         return any(part.has_sent(obj) for part in self.parts)
+
+    def array_around(self, obj: object) -> Any:
+        """The array in a bulk whose memory this other array or storage views, if any."""
+        found = (part.use.array_around(obj) for part in self.parts)
+        return next((array for array in found if array is not None and array is not obj), None)

@@ -62,9 +62,9 @@ def _of_classes(objects: list[Any], classes: Set[type]) -> list[Any]:
 def _classes_of(objects: list[Any]) -> set[type]:
     """Also those of what the objects hold. The collector does not list many compiled objects."""
     classes, level = set(map(type, objects)), objects
-    while level := gc.get_referents(*level):
+    while level := list(filterfalse(gc.is_tracked, gc.get_referents(*level))):
         classes |= (found := set(map(type, level)))
-        level = list(filterfalse(gc.is_tracked, _of_classes(level, found & {dict, tuple})))
+        level = _of_classes(level, found & {dict, tuple})
     return classes
 
 

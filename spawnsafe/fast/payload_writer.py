@@ -10,6 +10,9 @@ from multiprocessing.reduction import ForkingPickler
 from spawnsafe.fast import bulk
 from spawnsafe.fast.bulk_references import References
 from spawnsafe.fast.payload_reader import PayloadReader
+from spawnsafe.fast.pickling_hooks import runs_hooks
+from spawnsafe.fast.preview import near
+from spawnsafe.kinds.store import Copy, segments_to_offer, store
 from spawnsafe.send import leases
 from spawnsafe.system.anonymous import AnonymousFile
 from spawnsafe.system.handover import spawning_popen
@@ -56,15 +59,14 @@ class PayloadWriter:
         self.pickler: Any = ForkingPickler(self.stream, self.protocol, True, keep_in_stream)
         if "numpy" in sys.modules:
             self.pickler.dispatch_table.setdefault(sys.modules["numpy"].ndarray, _reduce_array)
-        uses = bulk.uses_for(process)
+        uses = bulk.uses_for(process, spawning_popen().method)  # type: ignore[union-attr]
         self._references = References(uses, self.pickler.dispatch_table)
         if uses:
             pickler: Any = self.pickler
             pickler.plain_containers = {key for use in uses for key in use.bulk.roots}
-            pickler.persistent_id, pickler.has_sent_apart = (
-                self._references.persistent_id,
-                self._references.has_sent,
-            )
+            pickler.persistent_id = self._references.persistent_id
+            pickler.has_sent_apart = self._references.has_sent
+            pickler.array_apart_around = self._references.array_around
 
     def _finish_bulks(self) -> list[tuple[AnonymousFile, list[int]] | None]:
         """The file of each bulk that the worker needs, and the places in it that the payload names."""
@@ -77,6 +79,15 @@ class PayloadWriter:
             popen.bulk_files.update(part.use.bulk.file for part in parts if part.named)
         return [(part.use.bulk.file, list(part.named)) if part.named else None for part in parts]
 
+    def _store(self) -> list[Copy]:
+        """Workers that start together share one comparison, unless a hook may write in between."""
+        classes = set(map(type, near(self._process)))
+        if not any(runs_hooks(cls, self.pickler.dispatch_table) for cls in classes):
+            return leases.store_for(self._process, self._buffers)
+        copies = store(self._buffers, segments_to_offer(), {})
+        leases.hold("buffers", copies, leases.holder_of(self._process))
+        return copies
+
     def finish(self) -> PayloadReader:
         """Writes the files, and returns their reader.
 
@@ -84,7 +95,7 @@ class PayloadWriter:
         """
         file = AnonymousFile()
         file.append(self.stream.getbuffer())
-        copies = leases.store_for(self._process, self._buffers) if self._buffers else []
+        copies = self._store() if self._buffers else []
         self._buffers.clear()
         layout = [(copy.segment.file, copy.offset, copy.length) for copy in copies]
         reader = PayloadReader(file, layout, self._finish_bulks())

@@ -1,6 +1,6 @@
 """Walks large plain data, and tells later whether it is still the very same objects, in the same places.
 
-Plain data is built-in containers, immutable values, and instances that pickle without running any code.
+Plain data is built-in containers, immutable values, small arrays, and instances without pickling hooks.
 The work is done on thousands of objects at a time, in compiled loops, and in pieces that fit the CPU's cache.
 
 What is remembered is addresses. Immutable objects are kept alive, so that an address identifies one. Mutable
@@ -14,9 +14,11 @@ import gc
 import sys
 from array import array
 from collections import defaultdict
+from functools import partial
 from itertools import chain, compress, repeat
 from operator import attrgetter, is_
 
+from spawnsafe.fast import plain_arrays
 from spawnsafe.fast.layouts import SPECIAL_SLOTS, layout_of
 from spawnsafe.kinds.table import kinds_of
 from spawnsafe.program.ownership import class_attribute, class_module, dotted_name
@@ -27,14 +29,16 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spawnsafe.fast.layouts import Layout
+    from spawnsafe.fast.plain_arrays import Contents, Reader
 
 NUMBERS = frozenset({type(None), bool, int, float})  # pickle does not keep their identity
-CONTAINERS = frozenset({list, tuple, set, frozenset, dict, defaultdict})
+_FACTORIES = frozenset(map(id, (None, int, float, str, list, tuple, set, dict)))
 _VALUES = frozenset(
     "builtins.str builtins.bytes datetime.date datetime.datetime datetime.timedelta decimal.Decimal".split()
 )
 _PIECE = 2048
 _DEEPEST = 40
+_ARRAY_WEIGHT = 10  # one takes as long to pickle as this many strings, or longer
 
 
 class NotPlain(Exception):
@@ -64,34 +68,44 @@ def _is_value(cls: type) -> bool:
 
 
 def _values(dicts: list[dict]) -> list[Any]:
-    if sys.version_info < (3, 13):  # later, the collector may not see those of an instance's dict
-        return gc.get_referents(*dicts)
     return list(chain.from_iterable(map(dict.values, dicts)))
 
 
-def _contents(cls: type, layout: Layout | None, group: list[Any]) -> tuple[object, list[list[Any]]]:
-    """What else there is to compare about these objects, and lists of all that they hold, keys first."""
-    if layout is None or layout[0] is tuple:
-        if cls not in (dict, defaultdict):
-            lengths = map(tuple.__len__ if layout else len, group)
-            return list(lengths), [list(chain.from_iterable(group))]
-        values = _values(group) if cls is dict else list(chain.from_iterable(map(dict.values, group)))
-        factories = [] if cls is dict else list(map(attrgetter("default_factory"), group))
-        if not {type(each) is type and class_module(each) for each in factories if each is not None} <= {
-            "builtins"
-        }:
-            raise NotPlain
-        return (list(map(len, group)), factories), [list(chain.from_iterable(group)), values]
+def _read_items(group: list[Any]) -> Contents:
+    return list(map(len, group)), [list(chain.from_iterable(group))]
+
+
+def _read_dicts(group: list[Any]) -> Contents:
+    # From Python 3.13 the collector may not see the values of an instance's dict.
+    values = gc.get_referents(*group) if sys.version_info < (3, 13) else _values(group)
+    return list(map(len, group)), [list(chain.from_iterable(group)), values]
+
+
+def _read_default_dicts(group: list[Any]) -> Contents:
+    factories = list(map(attrgetter("default_factory"), group))
+    if not set(map(id, factories)) <= _FACTORIES:
+        return None
+    return (list(map(len, group)), factories), [list(chain.from_iterable(group)), _values(group)]
+
+
+def _read_instances(layout: Layout, group: list[Any]) -> Contents:
+    if layout[0] is tuple:
+        return list(map(tuple.__len__, group)), [list(chain.from_iterable(group))]
     try:
         slots = [list(map(attrgetter(name), group)) for name in layout[1] if name not in SPECIAL_SLOTS]
     except AttributeError:
-        raise NotPlain from None
+        return None
     if "__dict__" not in layout[1]:
         return None, slots
-    if set(map(type, dicts := list(map(vars, group)))) != {dict}:
-        raise NotPlain
-    rest, parts = _contents(dict, None, dicts)
-    return rest, parts + slots
+    contents = _read_dicts(dicts) if set(map(type, dicts := list(map(vars, group)))) == {dict} else None
+    return contents and (contents[0], contents[1] + slots)
+
+
+CONTAINERS: dict[type, Reader] = {
+    **dict.fromkeys((list, tuple, set, frozenset), _read_items),
+    dict: _read_dicts,
+    defaultdict: _read_default_dicts,
+}
 
 
 class _Level:
@@ -100,20 +114,20 @@ class _Level:
     def __init__(self, objects: list[Any]) -> None:
         self.addresses = addresses(objects)
         self.is_immutable = True
-        # Each with where its piece starts, which objects of that piece it has, and their `_contents`.
-        self.groups: list[tuple[int, bytes, type, Layout | None, object, list[_Level]]] = []
+        # Each with where its piece starts, which objects of that piece it has, and their contents.
+        self.groups: list[tuple[int, bytes, type, Reader, object, list[_Level]]] = []
 
     def matches(self, objects: list[Any], met: list[Any]) -> bool:
         if addresses(objects) != self.addresses:
             return False
-        for start, mask, cls, layout, rest, levels in self.groups:
+        for start, mask, cls, read, rest, levels in self.groups:
             group = objects[start : start + _PIECE]
             group = list(compress(group, mask)) if mask else group
             met.append(group)
             if addresses(list(map(type, group))) != addresses([cls]) * len(group):
                 return False
-            rest_now, parts = _contents(cls, layout, group)
-            if rest_now != rest or not all(map(_Level.matches, levels, parts, repeat(met))):
+            now = read(group)
+            if not now or now[0] != rest or not all(map(_Level.matches, levels, now[1], repeat(met))):
                 return False
         return True
 
@@ -121,12 +135,13 @@ class _Level:
 class Survey:
     """Some containers, and all that they hold. `admits` says which classes pickle in their usual way."""
 
-    def __init__(self, admits: Callable[[type], bool]) -> None:
+    def __init__(self, admits: Callable[[type], bool], *, replaces_fork: bool) -> None:
         self.objects: dict[int, Any] = {}  # all but the numbers. Its owner clears it, once it has read it.
         self.layouts: dict[type, Layout] = {}
         self.classes: set[type] = set()
         self.size = 0
-        self._admits = admits
+        self._admits, self._replaces_fork = admits, replaces_fork
+        self._readers = dict(CONTAINERS)
         self._roots: list[_Level] = []
         self._immutable: list[Any] = []
         self._has_compound_keys = False
@@ -157,19 +172,20 @@ class Survey:
             layout_of(c) != was for c, was in self.layouts.items()
         ):
             return None
-        try:
-            pairs = zip(self._roots, roots, strict=True)
-            return met if all(level.matches([root], met) for level, root in pairs) else None
-        except NotPlain:
-            return None
+        pairs = zip(self._roots, roots, strict=True)
+        return met if all(level.matches([root], met) for level, root in pairs) else None
 
     def _admit(self, cls: type) -> None:
-        if not self._admits(cls) or kinds_of(cls):
+        if not self._admits(cls):
             raise NotPlain
-        if cls not in CONTAINERS and not _is_value(cls):
+        if read := plain_arrays.reader_for(cls, replaces_fork=self._replaces_fork):
+            self._readers[cls] = read
+        elif kinds_of(cls):
+            raise NotPlain
+        elif cls not in CONTAINERS and not _is_value(cls):
             if (layout := layout_of(cls)) is None:
                 raise NotPlain
-            self.layouts[cls] = layout
+            self.layouts[cls], self._readers[cls] = layout, partial(_read_instances, layout)
         self.classes.add(cls)
 
     def _walk(self, objects: list[Any], depth: int, *, are_keys: bool = False) -> _Level:
@@ -184,7 +200,7 @@ class Survey:
                 group = list(compress(piece, mask)) if mask else piece
                 if cls not in NUMBERS and cls not in self.classes:
                     self._admit(cls)
-                if cls in CONTAINERS or cls in self.layouts:
+                if cls in self._readers:
                     self._has_compound_keys |= are_keys
                     self._enter(level, start, piece, mask, group, depth)
                 elif cls in NUMBERS:
@@ -206,27 +222,24 @@ class Survey:
             if not (group := list(distinct.values())):
                 return
         self.objects |= distinct
-        rest, parts = _contents(cls, layout := self.layouts.get(cls), group)
-        has_keys = cls not in (list, tuple) and layout is None
+        self.size += len(group) * (_ARRAY_WEIGHT if cls not in CONTAINERS and cls not in self.layouts else 0)
+        if (contents := (read := self._readers[cls])(group)) is None:
+            raise NotPlain
+        (rest, parts), has_keys = contents, cls in (dict, defaultdict, set, frozenset)
         levels = [self._walk(part, depth + 1, are_keys=has_keys and not at) for at, part in enumerate(parts)]
         if cls in (tuple, frozenset) and levels[0].is_immutable:
             self._immutable.append(group)
         else:
             level.is_immutable = False
-            level.groups.append((start, mask, cls, layout, rest, levels))
+            level.groups.append((start, mask, cls, read, rest, levels))
 
-
-def within(objects: list[Any], layouts: dict[type, Layout], found: dict[int, Any]) -> None:
-    """Adds to `found` these objects of a survey, and all that they hold."""
-    while fresh := {id(each): each for each in objects if id(each) not in found}:
-        found |= fresh
-        groups = defaultdict(list)
-        for each in fresh.values():
-            groups[type(each)].append(each)
-        objects = [
-            each
-            for cls, group in groups.items()
-            if cls in CONTAINERS or cls in layouts
-            for part in _contents(cls, layouts.get(cls), group)[1]
-            for each in part
-        ]
+    def add_closure(self, objects: list[Any], found: dict[int, Any]) -> None:
+        """Adds to `found` these objects of ours, and all that they hold."""
+        while fresh := {id(each): each for each in objects if id(each) not in found}:
+            found |= fresh
+            groups, objects = defaultdict(list), []
+            for each in fresh.values():
+                groups[type(each)].append(each)
+            for cls, group in groups.items():
+                if (read := self._readers.get(cls)) and (contents := read(group)):
+                    objects += chain.from_iterable(contents[1])

@@ -110,12 +110,12 @@ def _patches_modules() -> bool:
     return "gevent.monkey" in sys.modules or "eventlet.patcher" in sys.modules
 
 
-def _preload_for(process: Any) -> Preload:
+def _preload_for(process: Any, method: str) -> Preload:
     """Workers that start together have the same code, and looking through a dataset for it takes a while."""
     if (batch := roots.batch_of(process)) is None:
         return Preload(process)
     if batch not in _preloads:
-        uses = bulk.uses_for(process) if leases.more_will_start() else []
+        uses = bulk.uses_for(process, method) if leases.more_will_start() else []
         _preloads[batch] = Preload(process, [use.bulk for use in uses])
     return _preloads[batch]
 
@@ -148,7 +148,7 @@ def _start(process: Any, method: str, original: Any) -> Any:
     if _patches_modules():
         _say(f"workers start by plain {method}, because the program patches modules before its imports")
         return original(process)
-    template = _choose(preload := _preload_for(process), method)
+    template = _choose(preload := _preload_for(process, method), method)
     start = partial(template.start, method=method) if template else original
     is_slow = heaviest(preload.modules, template.report.packages if template else set())
     if not (is_slow and method == "spawn" and cpython.supports(cpython.SPARES)):

@@ -63,3 +63,16 @@ def test_a_failed_load_is_explained_as_without_it(run):
 def test_addresses_are_read_rightly():
     for objects in ([], [None, "text", 1.5] * 100):
         assert plain_data.addresses(objects) == plain_data._addresses_by_id(objects)
+
+
+@pytest.mark.linux  # elsewhere each worker would import torch
+@pytest.mark.needs("numpy", "torch")
+def test_small_arrays_and_tensors_are_current_and_keep_their_views(run):
+    run("changing_arrays.py", "--fix", "--fast").printed(
+        "(5400, (4,), torch.Size([4]), '7', 50, 50, 50, 50)",
+        "(5402, (4,), torch.Size([4]), '7', 50, 50, 50, 50)",
+        "(5402, (2, 2), torch.Size([4]), '7', 50, 50, 50, 50)",
+        "(5406, (2, 2), torch.Size([4]), '7', 50, 50, 50, 50)",
+        "(5406, (2, 2), torch.Size([1, 4]), '7', 50, 50, 50, 50)",
+        "(5406, (2, 2), torch.Size([1, 4]), 'new', 50, 50, 50, 50)",
+    )

@@ -108,3 +108,23 @@ def test_ranks_pass_their_data_on_to_loader_workers(run):
 @pytest.mark.needs("torch")
 def test_tensors_of_every_sort_pass(run):
     run("tensor_sorts.py", "--fix", "--fast").printed("differing: []")
+
+
+@pytest.mark.needs("numpy")
+def test_what_a_hook_writes_to_a_buffer_reaches_that_worker(run):
+    run(
+        """
+        import numpy
+        class Counting:
+            def __getstate__(self):
+                self.counts[0] += 1
+                return vars(self)
+        def tell(data, results):
+            results.put(int(data.counts[0]))
+        if __name__ == "__main__":
+            (data := Counting()).counts = numpy.zeros(10_000)
+            with mp.Pool(2, tell, (data, results := mp.SimpleQueue())):
+                print(sorted(results.get() for _ in range(2)))
+        """,
+        "--fast",
+    ).printed("[1, 2]")

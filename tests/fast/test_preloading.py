@@ -159,3 +159,10 @@ def test_one_template_serves_every_test_under_pytest(run):
     command = "-m", "spawnsafe", "run", "--fast", "-m", "pytest", "-s", run.write(source, "test_it.py")
     outcome = run.python(*command, env={"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}).quietly()
     assert outcome.code == 0, outcome.out
+
+
+def test_a_test_of_the_arguments_is_followed(run):
+    for name in ("heavy", "other"):
+        run.library(name, HEAVY)
+    source = "\nif sys.argv[1:] == ['x']:\n    import heavy\nelse:\n    import other"
+    run(source + REPORT, "--fast", args=["x"]).printed("True later False 30 None")

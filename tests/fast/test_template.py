@@ -1,9 +1,13 @@
 """Workers forked from the template behave as spawned ones do."""
 
 import os
+import shutil
 import signal
+import subprocess
 
 import pytest
+
+from spawnsafe.fast import exit_handlers
 
 
 @pytest.mark.unmeasured
@@ -213,3 +217,20 @@ def test_it_imports_while_the_parent_does_and_is_dropped_if_that_was_too_early(r
         """,
         "--fast",
     ).printed("imported", "imported", printed).quietly()
+
+
+@pytest.mark.linux
+@pytest.mark.skipif(not shutil.which("cc"), reason="no C compiler")
+@pytest.mark.parametrize(
+    ("source", "flags", "has_any"),
+    [
+        ("void f(void) {}", [], False),
+        ("int atexit(void (*)(void)); void f(void) { atexit(f); }", [], True),
+        ("__attribute__((destructor)) void f(void) {}", [], True),
+        ("void f(void) {}", ["-Wl,-fini=f"], True),
+    ],
+)
+def test_a_librarys_file_says_whether_it_has_exit_handlers(tmp_path, source, flags, has_any):
+    command = ["cc", "-shared", "-fPIC", *flags, "-xc", "-", "-o", library := str(tmp_path / "library.so")]
+    subprocess.run(command, input=source, text=True, check=True, timeout=60)
+    assert exit_handlers.may_have_any(library) == has_any
