@@ -20,7 +20,13 @@ SECTIONS = {
     ),
     "diagnosis": ("Diagnosis", in_process.diagnosis),
     "repair": ("Repair", in_process.repair),
-    "fast": ("Fast mode", whole_programs.loader, whole_programs.shapes, whole_programs.untuned),
+    "fast": (
+        "Fast mode",
+        whole_programs.loader,
+        whole_programs.shapes,
+        whole_programs.spares,
+        whole_programs.untuned,
+    ),
 }
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 

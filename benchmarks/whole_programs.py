@@ -6,6 +6,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from timing import race
@@ -15,9 +16,12 @@ RUN = ["-m", "spawnsafe", "run"]
 CACHING = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
 
 
-def python(*arguments, cwd=PROGRAMS):
+def python(*arguments, cwd=PROGRAMS, variables=None):
     command = [sys.executable, "-W", "ignore", *map(str, arguments)]
-    return subprocess.run(command, cwd=cwd, env=CACHING, check=True, stdout=subprocess.PIPE, text=True).stdout
+    environment = CACHING | (variables or {})
+    return subprocess.run(
+        command, cwd=cwd, env=environment, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout
 
 
 def command(*arguments, **options):
@@ -116,19 +120,42 @@ def small_tasks():
             )
 
 
+SHAPES = {
+    "paths": "a million tuples",
+    "dicts": "a million dicts",
+    "objects": "300,000 instances",
+    "frame": "a DataFrame of a million rows",
+    "tensors": "20,000 small tensors",
+    "object frame": "a DataFrame of a million string objects",
+    "table": "an Arrow table of a million rows",
+    "arrays": "100,000 small arrays",
+    "annotations": "140,000 nested annotations with shared entries",
+    "tokenizer": "a tokenizer of 250,000 words",
+}
+
+
 def shapes():
-    for kind, count, what in (
-        ("paths", 1_000_000, "a million tuples"),
-        ("records", 1_000_000, "a million dicts"),
-        ("objects", 300_000, "300,000 instances"),
-        ("small tensors", 20_000, "20,000 small tensors"),
-    ):
-        runs = {"spawnsafe": [*RUN, "--fix", "--fast", "loader.py", "spawn"], "fork": ["loader.py", "fork"]}
-        results = {name: json.loads(python(*words, kind, count)) for name, words in runs.items()}
+    for shape, what in SHAPES.items():
+        runs = {"spawnsafe": [*RUN, "--fix", "--fast", "shapes.py", "spawn"], "fork": ["shapes.py", "fork"]}
+        results = {name: json.loads(python(*words, shape)) for name, words in runs.items()}
         assert len({result["total"] for result in results.values()}) == 1
         what = f"DataLoader with `--fix`, {what}"
         yield f"{what}: later epochs", {name: min(result["seconds"][1:]) for name, result in results.items()}
         yield f"{what}: worker memory", {name: result["megabytes"] for name, result in results.items()}, "MB"
+
+
+def spares():
+    with tempfile.TemporaryDirectory() as folder:
+        (installed := Path(folder, "site-packages")).mkdir()
+        (installed / "threaded.py").write_text(
+            "import threading\nthreading.Thread(target=threading.Event().wait, daemon=True).start()"
+        )
+        path = {"PYTHONPATH": os.pathsep.join(filter(None, [str(installed), os.environ.get("PYTHONPATH")]))}
+        runs = {"spawnsafe": [*RUN, "--fast", "rounds.py"], "spawn": ["rounds.py"]}
+        yield (
+            "Pool of 2 that imports torch, no template, 4 s after the last",
+            {name: float(python(*words, variables=path)) for name, words in runs.items()},
+        )
 
 
 def loader():
@@ -139,9 +166,16 @@ def loader():
             "preloaded fork server": ["loader.py", "preloaded"],
             "fork": ["loader.py", "fork"],
         }
-        results = {name: json.loads(python(*words, "array", megabytes)) for name, words in runs.items()}
+        if megabytes == 16:
+            runs["with `--fix` too"] = [*RUN, "--fix", "--fast", "loader.py", "spawn"]
+        results, whole = {}, {}
+        for name, words in runs.items():
+            began = time.perf_counter()
+            results[name] = json.loads(python(*words, "array", megabytes))
+            whole[name] = time.perf_counter() - began
         assert len({result["total"] for result in results.values()}) == 1
         what = f"DataLoader, {megabytes} MB array"
+        yield f"{what}: whole program", whole
         yield f"{what}: first epoch", {name: result["seconds"][0] for name, result in results.items()}
         yield f"{what}: later epochs", {name: min(result["seconds"][1:]) for name, result in results.items()}
         yield f"{what}: worker memory", {name: result["megabytes"] for name, result in results.items()}, "MB"
@@ -168,5 +202,5 @@ def untuned():
     ):
         yield (
             what,
-            race({name: self_timed(*run) for name, run in three_ways("plain_workers.py", word).items()}, 5),
+            race({name: self_timed(*run) for name, run in three_ways("plain_workers.py", word).items()}, 3),
         )
