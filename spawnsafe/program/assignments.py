@@ -6,6 +6,8 @@ import ast
 import linecache
 import re
 from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
 
 from spawnsafe.program import reimport
 from spawnsafe.program.actions import MUTATORS
@@ -13,6 +15,7 @@ from spawnsafe.program.places import Place
 from spawnsafe.program.syntax import FUNCTIONS, bound_names, walk_scope
 
 _VERBS = ("add_", "fit", "load", "merge", "read", "register", "set_")
+_MOST_FILES = 8
 
 
 def _names(node: ast.AST) -> list[str]:
@@ -38,27 +41,43 @@ def _written(node: ast.AST, variables: set[str] | None, calls: tuple[str, ...]) 
     return [name for name in bound_names(node) if variables is None or name in variables]
 
 
-def _scopes(filename: str, skipped: set[tuple[str, int]]) -> Iterator[tuple[bool, set[str] | None, list]]:
-    """Whether only the parent may run it, the variables that it can rebind, and its nodes."""
+def _scopes(filename: str) -> Iterator[tuple[int, bool, set[str] | None, list]]:
+    """Its first line, whether only the parent may run it, the variables that it can rebind, and its nodes."""
     top = reimport.top_level(filename)
     called_on_import = {name for n in top.imported if isinstance(n, ast.Call) for name in _names(n.func)}
-    yield True, None, list(walk_scope(top.guarded))
-    yield False, None, top.imported
+    yield 0, True, None, list(walk_scope(top.guarded))
+    yield 0, False, None, top.imported
     for node in ast.walk(top.tree):
         if isinstance(node, ast.ClassDef):
-            yield False, None, list(walk_scope(node.body))
+            yield 0, False, None, list(walk_scope(node.body))
         elif isinstance(node, FUNCTIONS[:2]) and node.name != "__init__":
             first = min(each.lineno for each in [node, *node.decorator_list])
             body = list(walk_scope(node.body))
             shared = {n for each in body if isinstance(each, (ast.Global, ast.Nonlocal)) for n in each.names}
-            if (filename, first) not in skipped:
-                yield node.name not in called_on_import, shared, body
+            yield first, node.name not in called_on_import, shared, body
 
 
-def _mentions(filename: str, names: list[str]) -> bool:
-    """Spares the parsing of most files."""
-    text = "".join(linecache.getlines(filename))
-    return any(re.search(rf"\b{re.escape(name)}\b", text) for name in names if name in text)
+@lru_cache(maxsize=256)
+def _writes_in(filename: str, calls: tuple[str, ...]) -> list[tuple[int, bool, list[str], Any]]:
+    """Each write: its function's first line, whether it may come after the import, its path and its node."""
+    return [
+        (first, is_later, written, node)
+        for first, is_later, variables, nodes in _scopes(filename)
+        for node in nodes
+        if (written := [name for name in _written(node, variables, calls) if name])
+    ]
+
+
+@lru_cache(maxsize=1 << 12)
+def _words_in(filename: str) -> set[str]:
+    return set(re.findall(r"\w+", "".join(linecache.getlines(filename))))
+
+
+def _worth_parsing(files: list[str], names: list[str]) -> list[str]:
+    """The few that have the most of these names, in their order."""
+    counts = {each: count for each in files if (count := len(_words_in(each).intersection(names)))}
+    best = {*files[:2], *sorted(counts, key=lambda each: -counts[each])[:_MOST_FILES]}
+    return [each for each in counts if each in best]
 
 
 def likeliest(
@@ -69,32 +88,23 @@ def likeliest(
     The first file is that of the definition. With `calls`, only those methods and rebinding count.
     """
     best: tuple = (False, 0, None)
-    for filename in files:
-        if not _mentions(filename, path):
-            continue
-        for is_later, variables, nodes in _scopes(filename, workers):
-            if not is_later and (calls or filename != files[0]):
+    for filename in _worth_parsing(files, path):
+        for first, is_later, written, node in _writes_in(filename, calls):
+            if (filename, first) in workers or (not is_later and (calls or filename != files[0])):
                 continue
-            for node in nodes:
-                written = [name for name in _written(node, variables, calls) if name]
-                fit = len(set(written) & set(path))
-                is_on_path = written and (
-                    written[-1] in path or path[0] in written[:-1] or path[-1] in written
-                )
-                is_foreign = len(written) == 1 and filename != files[0] and not isinstance(node, ast.Call)
-                if is_on_path and not is_foreign and (is_later, fit) > best[:2]:
-                    best = is_later, fit, Place(filename, node.lineno)
+            fit = len(set(written) & set(path))
+            is_on_path = written[-1] in path or path[0] in written[:-1] or path[-1] in written
+            is_foreign = len(written) == 1 and filename != files[0] and not isinstance(node, ast.Call)
+            if is_on_path and not is_foreign and (is_later, fit) > best[:2]:
+                best = is_later, fit, Place(filename, node.lineno)
     return best[0], best[2]
 
 
 def first_use(names: list[str], files: list[str], *, stores_only: bool) -> Place | None:
     """The first line outside the import that uses one of these names; with `stores_only`, that writes it."""
-    for filename in files:
-        if _mentions(filename, names):
-            for node in (
-                node for is_later, _, nodes in _scopes(filename, set()) if is_later for node in nodes
-            ):
-                used = _written(node, set(), ()) if stores_only else _names(node)
-                if used and used[-1] in names:
-                    return Place(filename, node.lineno)
+    for filename in _worth_parsing(files, names):
+        for node in (node for _, is_later, _, nodes in _scopes(filename) if is_later for node in nodes):
+            used = _written(node, set(), ()) if stores_only else _names(node)
+            if used and used[-1] in names:
+                return Place(filename, node.lineno)
     return None

@@ -59,6 +59,11 @@ def is_program_class(cls: type) -> bool:
     return is_heap_type(cls) and is_program_module(class_module(cls))
 
 
+def is_library_class(cls: type) -> bool:
+    """Whether it comes from an installed package that does not count as the program's."""
+    return is_installed_module(class_module(cls)) and not is_program_class(cls)
+
+
 def program_modules() -> dict[str, ModuleType]:
     """Those that are imported by now, with the script last, as `__main__`."""
     found = {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import threading
+from contextlib import suppress
 from functools import cache
 from types import FrameType, FunctionType, GetSetDescriptorType, MemberDescriptorType, ModuleType
 
@@ -25,7 +26,23 @@ _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 @cache
 def is_installed_file(filename: str) -> bool:
-    return f"{os.sep}site-packages{os.sep}" in filename or f"{os.sep}dist-packages{os.sep}" in filename
+    if f"{os.sep}site-packages{os.sep}" in filename or f"{os.sep}dist-packages{os.sep}" in filename:
+        return True
+    folders = (each for each in sys.path if type(each) is str and filename.startswith(each + os.sep))
+    return not filename.startswith((_STANDARD, _OURS)) and any(
+        filename[len(folder) + 1 :].partition(os.sep)[0] in _installed_in(folder) for folder in folders
+    )
+
+
+@cache
+def _installed_in(folder: str) -> set[str]:
+    """The files and folders that an installer has put here, as `pip install --target` does."""
+    names: set[str] = set()
+    with suppress(OSError):
+        for each in filter(lambda name: name.endswith(".dist-info"), os.listdir(folder)):
+            with open(os.path.join(folder, each, "RECORD"), encoding="utf-8") as record:
+                names.update(line.partition(",")[0].partition("/")[0] for line in record)
+    return names
 
 
 @cache

@@ -8,7 +8,7 @@ from collections import defaultdict
 from itertools import compress
 from types import CellType, CodeType, FrameType, FunctionType, GeneratorType, ModuleType
 
-from spawnsafe.program.bytecode import usage_of
+from spawnsafe.program.bytecode import Usage, usage_of
 from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.namespaces import LAZY_IMPORT, canonical, globals_of
 from spawnsafe.program.ownership import ATOMS, class_module, module_vars, mro
@@ -107,6 +107,26 @@ class Reach:
                 self._visit(self._pending.pop())
         return self
 
+    def update(self, changed: Iterable[tuple[Any, str]]) -> None:
+        """Takes in the new values of these names, and the modules that have been imported since."""
+        for owner, name in changed:
+            if self.covers(owner, name):
+                value = (globals_of(owner) if type(owner) is str else vars(owner)).get(name)
+                self.objects.pop(id(value), None)
+                if type(owner) is not str:
+                    self._pending.append(value)
+                elif home := self._globals(globals_of(owner)):
+                    self._take(home, name)
+        for home in filter(None, self._namespaces.values()):
+            home.is_whole = False
+        for code, namespace in list(self.code.values()):
+            home, usage = self._globals(namespace), usage_of(code)
+            if home and (
+                usage.imports or not usage.reads.isdisjoint(home.modules) or ANY_GLOBAL & usage.names
+            ):
+                self._read_globals(home, usage)
+        self.add([])
+
     def covers(self, owner: object, name: str) -> bool:
         """Whether the code can read this name of a module, given by its name, or of a class."""
         if type(owner) is str:
@@ -167,10 +187,13 @@ class Reach:
         self.names |= usage.names if self._every_method else usage.attributes()
         self.names |= ANY_ATTRIBUTE & usage.names
         self._asked[home.module] |= usage.reads
+        self._read_globals(home, usage)
+
+    def _read_globals(self, home: _Globals, usage: Usage) -> None:
         takes_any_global = not ANY_GLOBAL.isdisjoint(usage.names)
         self._read(home, None if takes_any_global else usage.reads, usage.names, set())
         if usage.imports or takes_any_global:
-            parts = (namespace.get("__package__") or "").split(".")
+            parts = (home.namespace.get("__package__") or "").split(".")
             packages = [".".join(parts[:count]) for count in range(1, len(parts) + 1)]
             named = [*usage.names, *packages, *(f"{p}.{n}" for p in packages for n in usage.names)]
             seen: set[object] = set()
@@ -196,13 +219,7 @@ class Reach:
         home.is_whole = wanted is None
         present = set(home.namespace) if wanted is None else home.namespace.keys() & wanted
         for name in present - home.read:
-            value = self.globals[home.module, name] = home.namespace.get(name)
-            if issubclass(cls := type(value), ModuleType) or cls is LAZY_IMPORT:
-                home.modules[name] = value
-            elif self._follow and cls not in ATOMS and not name.startswith("__"):
-                self._pending.append(value)
-                if issubclass(cls, type):
-                    self.names |= CONSTRUCTORS
+            self._take(home, name)
         home.read |= present
         for name in present.intersection(home.modules) if home.modules else ():
             if type(value := home.modules[name]) is LAZY_IMPORT:
@@ -212,6 +229,15 @@ class Reach:
                 self._read_module(module, names | {attribute}, seen)
             else:
                 self._read_module(module_vars(value).get("__name__"), names, seen)
+
+    def _take(self, home: _Globals, name: str) -> None:
+        value = self.globals[home.module, name] = home.namespace.get(name)
+        if issubclass(cls := type(value), ModuleType) or cls is LAZY_IMPORT:
+            home.modules[name] = value
+        elif self._follow and cls not in ATOMS and not name.startswith("__"):
+            self._pending.append(value)
+            if issubclass(cls, type):
+                self.names |= CONSTRUCTORS
 
     def _read_attributes(self) -> bool:
         seen: set[object] = set()

@@ -39,12 +39,14 @@ Function = tuple[CodeType, dict]  # with its globals
 _MAKE_DESCRIPTORS = frozenset(
     "open dup pipe pipe2 openpty mkstemp fileno eventfd memfd_create detach".split()
 )
+_DESCRIPTOR_MODULES = frozenset({"os", "fcntl", "mmap"})
 _USE_DESCRIPTORS = frozenset(
     "read write close fsync fdopen fstat lseek pread pwrite writev ftruncate flock lockf ioctl mmap".split()
 )
 # What these are called for happens outside the process, or is a setting that workers inherit.
 _INPUT_AND_OUTPUT = frozenset("builtins io json logging marshal nt os pickle posix shutil time".split())
 _PLAIN_METHODS = MUTATORS | set("acquire close flush mkdir notify_all release seek write".split())
+_MOST_FOLLOWED, _MOST_NAMESAKES = 100, 4  # or in a large program a flag would seem to guard all of it
 
 
 def name_of(key: Any) -> str | None:
@@ -104,9 +106,6 @@ class WorkersCode:
                     for name in {code.co_name, *code.co_names, *code.co_freevars, *texts}:
                         index[name].append(function)
         return list({id(each): each for name in names for each in self._index.get(name, ())}.values())
-
-    def _functions_called(self, name: str) -> list[CodeType]:
-        return [code for code, _ in self.functions_naming([name]) if code.co_name == name]
 
     def writes(self, path: Path) -> list[Action]:
         steps = self.steps(path)
@@ -187,7 +186,7 @@ class WorkersCode:
             root, name = action.path[:1], action.path[-1:]
             if action.kind == DISCARD and root in (("",), (IMPORTED,)):
                 is_own = name[0] in _PLAIN_METHODS or not written.keys().isdisjoint(action.path)
-                if root == (IMPORTED,) or not (is_own or self._functions_called(name[0])):
+                if root == (IMPORTED,) or not (is_own or self._meant_by(action.path, {})):
                     return True
             elif action.kind in (DISCARD, CHANGE) or (action.kind == STORE and len(action.path) > 1):
                 if _is_librarys_state(values.get(root[0])):
@@ -202,26 +201,46 @@ class WorkersCode:
         return {str(home).partition(".")[0] for home in homes if not is_program_module(home)} - {"builtins"}
 
     def _called_by(self, branch: list[Action], namespace: dict) -> list[Action]:
-        """The actions of the worker's functions that these call by name, at any depth."""
-        found, followed = list(branch), set[str]()
-        for action in found:
-            if action.kind in (CALL, LOAD):
-                target = namespace.get(action.path[-1])
-                names = CONSTRUCTORS if issubclass(type(target), type) else [action.path[-1]]
-                names = [target.__name__, *names] if type(target) is FunctionType else names
-                for name in [name for name in names if name not in followed]:
-                    followed.add(name)
-                    found += [each for code in self._functions_called(name) for each in actions_of(code)]
-        return found
+        """These actions, and those of the program's functions that they call, nearest first."""
+        steps, followed = [(action, namespace) for action in branch], set[int]()
+        for action, names in steps:
+            if action.kind in (CALL, LOAD) and len(followed) < _MOST_FOLLOWED:
+                for code, home in self._meant_by(action.path, names):
+                    for each in nested(code) if id(code) not in followed else ():
+                        followed.add(id(each))
+                        steps += [(inner, home) for inner in actions_of(each)]
+        return [action for action, _ in steps]
+
+    def _meant_by(self, path: tuple[str, ...], namespace: dict) -> list[Function]:
+        """The program's functions that this expression may call. A common method name tells nothing."""
+        target: Any = namespace.get(path[0])
+        for name in path[1:]:
+            target = module_vars(target).get(name)
+        if issubclass(type(target), type):
+            targets = [vars(base).get(name) for base in mro(target) for name in CONSTRUCTORS]
+        elif type(target) is FunctionType and not target.__closure__:  # a wrapper's is found by its name
+            targets = [target]
+        else:
+            names = {path[-1], target.__name__ if type(target) is FunctionType else path[-1]}
+            named = [each for each in self.functions_naming(names) if each[0].co_name in names]
+            nearest = (
+                [each for each in named if each[1] is namespace] if len(named) > _MOST_NAMESAKES else named
+            )
+            return nearest if len(nearest) <= _MOST_NAMESAKES else []
+        functions = (function for each in targets for function in functions_behind(each))
+        return [
+            (f.__code__, f.__globals__) for f in functions if is_program_module(f.__globals__.get("__name__"))
+        ]
 
     def treats_as_descriptor(self, path: Path) -> bool:
         """Whether the code gives this number to `os.read` and the like, or has it from `os.open`."""
         names = [next((name for name, _ in reversed(self.steps(path)) if name), None)]
         for name in names:
             for code, _ in self.functions_naming([name]):
-                for action in actions_of(code):
+                is_getter = len(code.co_names) < 8 and len(names) < 8
+                for action in actions_of(code) if is_getter or _may_handle_descriptors(code) else ():
                     if action.kind == CALL and action.detail and action.detail[0].path[-1] == name:
-                        if action.path[-1] in _USE_DESCRIPTORS and action.path[0] in ("os", "fcntl", "mmap"):
+                        if action.path[-1] in _USE_DESCRIPTORS and action.path[0] in _DESCRIPTOR_MODULES:
                             return True
                     elif action.kind == RETURN and action.path[-1] == name and code.co_name not in names:
                         names.append(code.co_name)
@@ -263,6 +282,22 @@ class WorkersCode:
                 ]
         return Writes(found)
 
+    def changed_with(self, path: Path) -> list[tuple[int, str]]:
+        """If this is an item of an object's container: the containers that its methods keep in step with
+        it.
+        """
+        if len(path) < 3 or type(path[-1][1]) is not tuple or type(name := path[-2][1]) is not str:
+            return []
+        names: set[str] = set()
+        for code, _ in self.functions_naming([name]):
+            changed = {
+                a.path[-1]
+                for a in (actions_of(code) if may_write(code, name) else ())
+                if a.kind == CHANGE and a.path[0] == ""
+            }
+            names |= changed if name in changed else set()
+        return [(path[-2][0], each) for each in names]
+
     def loads(self, name: str, *, anywhere: bool = False) -> bool:
         """Whether this code reads the global; with `anywhere`, also constructors that it does not call."""
         classes = self.reach.classes.values() if anywhere else ()
@@ -301,6 +336,10 @@ class WorkersCode:
             return type(flag)(not flag)
         asks = any(name_of(key) in code.co_consts for code, _ in self.functions_naming([name_of(key)]))
         return None if type(key) is str and not asks else MISSING
+
+
+def _may_handle_descriptors(code: CodeType) -> bool:
+    return not (_DESCRIPTOR_MODULES | _MAKE_DESCRIPTORS).isdisjoint(code.co_names)
 
 
 def _is_librarys_state(value: object) -> bool:
@@ -426,4 +465,5 @@ def stays_own(
             # A flag and its data go together, also where one of them is undone for another's sake.
             for flag in [flag for flag, done in travelling.items() if done.to(code.steps(path))]:
                 along.append(travelling.pop(flag))
-    return own, numbers
+    in_step = {each for path in {p[:-1]: p for p in own}.values() for each in code.changed_with(path)}
+    return own + [path for path in matched if not in_step.isdisjoint(path)], numbers

@@ -15,7 +15,7 @@ from spawnsafe.system.loaders import find_with
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterator
+    from collections.abc import Callable, Collection, Iterator
     from types import CodeType, ModuleType
     from typing import Any
 
@@ -100,13 +100,15 @@ class Imports:
         events: dict[str, Any] = {"pickle.find_class": self._on_name, "function.__new__": self._on_code}
         audit.listen({**events, tokens.FOUND: self._on_code})
 
-    def receive_payload(self, process: object) -> None:
-        for number, each in enumerate(self.inheritances):
-            each.receive_payload(process, self.arrived.pop(number, {}))
+    def receive_payload(self, process: object, plain: Collection[int]) -> None:
+        with self._owning_up():
+            for number, each in enumerate(self.inheritances):
+                each.receive_payload(process, self.arrived.pop(number, {}), plain)
 
     def _update(self, finished: str = "") -> None:
-        for each in self.inheritances:
-            each.update(finished)
+        with self._owning_up():
+            for each in self.inheritances:
+                each.update(finished)
         if self._handlers and (nearest := self.inheritances[0]).inherit:
             self._handlers.act_as_forked(nearest.has_changed_for, with_fork_hooks=not nearest.by_name)
         self._watch_imports(any(each.awaits_imports for each in self.inheritances))
@@ -124,12 +126,30 @@ class Imports:
                 module in each.table.modules for each in self.inheritances
             )
             return
-        for each in self.inheritances:
-            each.meet_name(module, name)
+        with self._owning_up():
+            for each in self.inheritances:
+                each.meet_name(module, name)
 
     def _on_code(self, code: object) -> None:
-        for each in self.inheritances:
-            each.meet(code)
+        with self._owning_up():
+            for each in self.inheritances:
+                each.meet(code)
+
+    @contextmanager
+    def _owning_up(self) -> Iterator[None]:
+        """A fault of ours is named as that. It stops only fix mode, as explain mode has changed nothing."""
+        try:
+            yield
+        except Warning:  # which the program has made an error
+            raise
+        except Exception as fault:
+            from spawnsafe.report.errors import TransferError
+            from spawnsafe.report.internal import report_internal_error
+
+            if not isinstance(fault, TransferError):
+                report_internal_error(fault)
+            if self.fix:
+                raise
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if target is not None:

@@ -358,11 +358,10 @@ class Merge:
                 len(path),
             )
             node, key = path[at - 1]
-            changes[node][key] = (
-                self.comparison.own_parts[node].get(key, MISSING)
-                if node in self.comparison.own_parts
-                else absent(path)
-            )
+            own = self.comparison.own_parts.get(node)
+            changes[node][key] = absent(path) if own is None else own.get(key, MISSING)
+            if type(key) is tuple and len(key) == 2 and own is None:  # an item's key and value go together
+                changes[node] |= dict.fromkeys([(key[0], 0), (key[0], 1)], MISSING)
         for node, parts in changes.items():
             own = self.comparison.own_parts.get(node)
             if own is not None and any(type(key) is tuple and list(map(type, key)) != [str] for key in parts):

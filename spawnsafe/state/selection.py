@@ -9,7 +9,7 @@ from types import CodeType, FunctionType, ModuleType
 from spawnsafe.program import reimport, tokens
 from spawnsafe.program.bytecode import may_delete, mentions, nested
 from spawnsafe.program.classes import own_slots
-from spawnsafe.program.modules import is_program_class, is_program_module, program_modules
+from spawnsafe.program.modules import is_library_class, is_program_class, is_program_module, program_modules
 from spawnsafe.program.namespaces import canonical, find, functions_in, globals_of
 from spawnsafe.program.ownership import (
     ATOMS,
@@ -17,7 +17,6 @@ from spawnsafe.program.ownership import (
     class_module,
     class_name,
     frames,
-    is_installed_module,
     main_stack,
 )
 from spawnsafe.program.reach import ANY_ATTRIBUTE, Reach, code_in
@@ -257,9 +256,9 @@ def _is_machinery(cls: type, name: str, value: Any) -> bool:
         code = vars(value).get("__wrapped__", value)
         is_generated = type(code) is FunctionType and code.__code__.co_filename[:1] == "<"
         return is_generated and name != "__init__"
-    if name[:1] == "_" and is_installed_module(class_module(type(cls))):
+    if name[:1] == "_" and is_library_class(type(cls)):
         return True
     if name[:2] == "__" == name[-2:] and not callable(value) and not class_attribute(type(value), "__get__"):
         classes = (each for each in code_in(value) if issubclass(type(each), type))
         return any(class_module(each) != "builtins" and not is_program_class(each) for each in classes)
-    return is_installed_module(class_module(type(value))) and bool(class_attribute(type(value), "__get__"))
+    return is_library_class(type(value)) and bool(class_attribute(type(value), "__get__"))

@@ -14,14 +14,13 @@ from spawnsafe.kinds.classify import is_shared, kind_of_global
 from spawnsafe.kinds.table import kinds_of
 from spawnsafe.program import namespaces
 from spawnsafe.program.bytecode import rebound_globals
-from spawnsafe.program.modules import is_program_class, is_program_module, library_name
+from spawnsafe.program.modules import is_library_class, is_program_class, is_program_module, library_name
 from spawnsafe.program.ownership import (
     ATOMS,
     class_module,
     class_name,
     is_compiled,
     is_heap_type,
-    is_installed_module,
     module_vars,
     mro,
     own_attributes,
@@ -280,7 +279,7 @@ class Walker:
             return table.CONTEXT
         if compiled.RandomGenerator.suits(obj):
             return table.RANDOM
-        is_simple = not kinds_of(cls) and not is_installed_module(class_module(cls))
+        is_simple = not kinds_of(cls) and not is_library_class(cls)
         if is_simple and is_program_class(cls) and _is_plain(cls) and not is_shared(obj):
             self._plain_classes.add(cls)
             return None
@@ -325,7 +324,7 @@ class Walker:
                 else None
             )
         # It wraps one of the program's functions, and what else it holds is its library's business.
-        if "__wrapped__" in own_attributes(obj) and is_installed_module(class_module(type(obj))):
+        if "__wrapped__" in own_attributes(obj) and is_library_class(type(obj)):
             return table.PARTIAL
         return table.IMMOVABLE if not is_program_class(type(obj)) and _holds_descriptor(obj) else None
 

@@ -26,7 +26,7 @@ from spawnsafe.system import collector
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable
+    from collections.abc import Callable, Collection, Iterable
     from typing import Any
 
     from spawnsafe.program.reach import Reach
@@ -61,7 +61,9 @@ class Inheritance:
         self._bytecode: set[object] = set()
         self._named: set[tuple[str, str]] = set()
         self._reaches: dict[bool, Reach] = {}
-        self._has_payload = False
+        self._unreached: dict[bool, list[Slot]] = {}  # what has been merged since each was brought up to date
+        self._has_payload = self._is_fetching = False
+        self._plain: Collection[int] = ()
         self._lock: Any = RLock()
         deadline = time.monotonic() + _PATIENCE
         while not self.table.refresh() and time.monotonic() < deadline:
@@ -107,7 +109,6 @@ class Inheritance:
             if not ready:
                 return
             self._compared.update(ready)
-            self._reaches.clear()
             if self._elsewhere:  # only to know their objects, which have newer values
                 self.comparison.compare([name for name in ready if name in self._elsewhere])
                 self.comparison.stale.clear()
@@ -119,10 +120,8 @@ class Inheritance:
 
                 skip_del(self.comparison.finalized)
             self.comparison.finalized = []
-            if self._has_payload:
-                self._retry(list(self._waiting))
-                self._fetch()
-                self._decide()
+            if self._has_payload and not self._is_fetching:
+                self._catch_up()
 
     def has_changed_for(self, call: tuple) -> bool:
         """Whether an exit handler would act for the parent. Where spawn is asked for by name, few do."""
@@ -136,6 +135,8 @@ class Inheritance:
         return is_updated or any(reach.covers(*comparison.owner_of(slot)) for slot in self.changed)
 
     def _settle(self, slots: list[Slot]) -> None:
+        for each in self._reaches:
+            self._unreached.setdefault(each, []).extend(slots)
         for slot in slots:
             own = self.comparison.own_parts[slot[0]].get(slot[1], MISSING)
             if own is not MISSING and not self.inherit:
@@ -210,6 +211,11 @@ class Inheritance:
             self._script_names = set().union(*(usage_of(code).names for code in mine))
         return not self._script_names.isdisjoint((slot[1], "globals", "eval", "exec", "modules"))
 
+    def _catch_up(self) -> None:
+        self._retry(list(self._waiting))
+        self._fetch()
+        self._decide()
+
     def _retry(self, slots: list[Slot]) -> None:
         if slots := [slot for slot in slots if slot in self._waiting]:
             self._withdraw_placeholders(slots)
@@ -217,7 +223,6 @@ class Inheritance:
                 del self._waiting[slot]
                 self.comparison.forget(slot)
             self._settle(self.comparison.compare([], slots))
-            self._reaches.clear()
 
     def _withdraw_placeholders(self, slots: Iterable[Slot]) -> None:
         """Those that the worker's code has replaced meanwhile are the worker's."""
@@ -267,16 +272,17 @@ class Inheritance:
                 if not issubclass(type(value), type(sys)):
                     self.merge.put(node, {name: value})
 
-    def receive_payload(self, process: object, arrived: dict[int, Any]) -> None:
+    def receive_payload(self, process: object, arrived: dict[int, Any], plain: Collection[int]) -> None:
+        """`plain` has the ids of containers in the payload that hold no code but what has been met."""
         with self._lock:
+            self._plain = plain
             self.update()
             if arrived:
                 self.merge.adopt(arrived)
             self._has_payload = True
             self._arrived[id(process)] = process, False
-            self._retry(list(self._waiting))
-            self._fetch()
-            self._decide()
+            self._catch_up()
+            self._plain = ()  # from now on the worker may change them
             if not self.fix or self.table.modules.keys() <= self._compared | self.table.libraries:
                 self._release()
 
@@ -333,6 +339,8 @@ class Inheritance:
         from spawnsafe.program.reach import Reach
 
         reach = self._reaches.setdefault(every_method, Reach(every_method=every_method))
+        if (slots := self._unreached.pop(every_method, None)) is not None:
+            reach.update(self.comparison.owner_of(s) for s in slots if s[0] not in self.comparison.libraries)
         for code, whole in self._arrived.values():
             if type(code) is CodeType:
                 names = (globals_of(name) for name in self._compared - self.table.libraries)
@@ -344,7 +352,7 @@ class Inheritance:
                     ),
                 )
             if id(code) not in reach.objects:
-                reach.add([code], whole=whole)
+                reach.add([code], whole=whole, skip=self._plain)
         return reach
 
     def _fetch(self) -> None:
@@ -362,23 +370,27 @@ class Inheritance:
             if not due:
                 return
             tried.update(due)
+            known = len(self._compared)
             self.table.refresh()
             for slot in due:
                 while slot in self._waiting and (modules := self.merge.needs(slot)[0] - tried):
                     tried.update(modules)  # type: ignore[arg-type]
                     for module in sorted(modules):
                         self._import(module)
-            self._retry(due)
+            self._retry(list(self._waiting) if len(self._compared) > known else due)
 
     def _import(self, module: str) -> None:
         if (node := self.table.modules.get(module)) and not self.table.rows[node][2]:
             stand_in(module, None)  # it was loaded by path, so all of it comes from the table
             self.update()
             return
+        was_fetching, self._is_fetching = self._is_fetching, True  # the rest waits for all of the imports
         try:
             importlib.import_module(module)
         except ImportError:
             return  # its values stay placeholders, which say so
+        finally:
+            self._is_fetching = was_fetching
 
     def _decide(self) -> None:
         is_open = self._decisions.is_open if self._decisions else self.table.has_other_seed()

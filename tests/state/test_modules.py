@@ -155,3 +155,13 @@ def test_nothing_is_imported_for_the_sake_of_its_state(run, afresh, flags):
     run.write("\nprint('imported')\nclass Model: pass\nLIMIT = 1", "heavy.py")
     source = script("", "import heavy\nheavy.LIMIT = 2\nmodel = heavy.Model()", "1")
     run(source, *flags, method=afresh).printed("imported", "1").quietly()
+
+
+def test_a_package_installed_into_another_folder_does_not_count(run, tmp_path):
+    run.write(SETTINGS, "vendor/library.py")
+    run.write(SETTINGS, "vendor/ours.py")
+    (tmp_path / "vendor" / "library-1.dist-info").mkdir()
+    (tmp_path / "vendor" / "library-1.dist-info" / "RECORD").write_text("library.py,,\n")
+    top = "sys.path.insert(0, os.path.abspath('vendor'))\nimport library, ours"
+    source = script(top, "library.raise_limit(), ours.raise_limit()", "library.LIMIT, ours.LIMIT")
+    run(source, "--fix").printed("(1, 2)")

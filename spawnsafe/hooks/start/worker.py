@@ -150,7 +150,7 @@ class Startup:
         try:
             if not settings.fix:
                 self._inherit()
-            self._imports.receive_payload(process)
+            self._imports.receive_payload(process, getattr(unpickler, "plain_containers", ()))
         except Exception as fault:
             if settings.fix or isinstance(fault, Warning):
                 raise

@@ -22,8 +22,9 @@ def _write_inference_mode(torch: Any, is_on: bool) -> None:
 
 def _read_device(torch: Any) -> str | None:
     """Without `get_default_device`, which makes a tensor on it."""
-    context = getattr(torch._GLOBAL_DEVICE_CONTEXT, "device_context", None)
-    return context and str(context.device)
+    holder = torch._GLOBAL_DEVICE_CONTEXT  # in torch 2.0, the context itself
+    context = getattr(holder, "device_context", holder)
+    return str(context.device) if hasattr(context, "device") else None
 
 
 class RankOnly:

@@ -5,16 +5,20 @@ from multiprocessing.reduction import ForkingPickler
 
 import numpy
 import torch
-from torch.multiprocessing import reductions
 
-# Meta tensors play the part: torch sends them through the same reducer, which here says when it does.
+# Meta tensors play the part: they go through the same table of reducers, and this one speaks up.
 KEPT, STALE = torch.ones(1, device="meta"), torch.ones(2, device="meta")
 KEPT.owner = STALE.owner = __name__
 
 
+def rebuild(cls, shape):
+    tensor = torch.ones(shape, device="meta")
+    return tensor if cls is torch.Tensor else cls(tensor)
+
+
 def reduce_aloud(tensor):
     print("sent", tensor.numel(), flush=True)
-    return reductions.reduce_tensor(tensor)
+    return rebuild, (type(tensor), tuple(tensor.shape))
 
 
 def overlaps(part):
