@@ -27,7 +27,7 @@ def tests(session):
 @nox.parametrize("requirements", [["torch==2.0.1", "numpy<2"], ["torch", "numpy"]], ids=["oldest", "newest"])
 def torch(session, requirements):
     session.install(".[test]", *requirements)
-    session.run("pytest", "-n", "auto", "-k", "torch or tensor or loader", *session.posargs)
+    session.run("pytest", "-n", "auto", "-k", "torch or tensor or array or loader", *session.posargs)
 
 
 @nox.session
