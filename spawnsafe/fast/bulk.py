@@ -38,7 +38,6 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SMALLEST = 10_000  # bulk, in references
-_MOST_OF_NUMBERS = 4
 _STANDARD = {"builtins", "collections", "copyreg", "datetime", "decimal", "pathlib", "spawnsafe"}
 _INSTALLED = {"numpy", "torch"}
 
@@ -154,29 +153,21 @@ _sources: weakref.WeakValueDictionary[tuple[int, ...], Source] = weakref.WeakVal
 _uses: weakref.WeakKeyDictionary[Any, list[Use]] = weakref.WeakKeyDictionary()
 
 
-def _groups(containers: list[Any]) -> list[list[Any]]:
-    """They may share objects, so they make one bulk. A list of numbers may be reshuffled alone."""
-    numbers = sorted(filter(_is_numbers, containers), key=len)[-_MOST_OF_NUMBERS:]
-    apart = {id(each) for each in numbers if len(each) >= _SMALLEST}
-    others = [each for each in containers if id(each) not in apart]
-    return [others] * bool(others) + [[each] for each in numbers if id(each) in apart]
-
-
 def _find_uses(process: Any, method: str) -> list[Use]:
-    groups, holder, uses = (
-        _groups(list(filter(is_long, near(process)))),
-        leases.holder_of(process),
-        list[Use](),
-    )
-    as_fork = settings.fix and not is_asked_by_name(process, method)
-    sources = [_sources.setdefault((as_fork, *map(id, group)), Source(as_fork)) for group in groups]
-    leases.hold("bulk", sources, holder)
-    for source, group in zip(sources, groups, strict=True):
-        # For one worker alone, plain pickling is quicker.
-        is_worth_it, source.was_seen = source.was_seen or leases.more_will_start(), True
-        is_included = any(use.bulk.place_of(group[0]) is not None for use in uses)
-        if is_worth_it and not is_included and (use := source.use(group)):
-            uses.append(use)
+    """Containers may share objects, so make one bulk. Lists of numbers, often reshuffled, make another."""
+    groups: tuple[list[Any], list[Any]] = [], []
+    for container in filter(is_long, near(process)):
+        groups[_is_numbers(container)].append(container)
+    as_fork = settings.fix and any(groups) and not is_asked_by_name(process, method)
+    sources, uses = [], list[Use]()
+    for group in groups:
+        group = [each for each in group if all(use.bulk.place_of(each) is None for use in uses)]
+        if group:
+            sources.append(source := _sources.setdefault((as_fork, *map(id, group)), Source(as_fork)))
+            # For one worker alone, plain pickling is quicker.
+            is_worth_it, source.was_seen = source.was_seen or leases.more_will_start(), True
+            uses += filter(None, [is_worth_it and source.use(group)])
+    leases.hold("bulk", sources, leases.holder_of(process))
     return uses
 
 

@@ -13,6 +13,7 @@ from contextlib import suppress
 from importlib.machinery import PathFinder
 from multiprocessing import context
 
+from spawnsafe.fast import fork_server
 from spawnsafe.program.ownership import is_installed_file, is_users_file, module_vars
 
 TYPE_CHECKING = False
@@ -33,7 +34,8 @@ def _is_large(file: object) -> bool:
 def _may_spawn() -> bool:
     """Whether that is the default, or the script seems to choose a start method."""
     default: Any = context._default_context
-    if (default._actual_context or default._default_context).get_start_method() != "fork":
+    method = (default._actual_context or default._default_context).get_start_method()
+    if method == "spawn" or (method == "forkserver" and not fork_server.is_warm_already()):
         return True
     with open(module_vars(sys.modules["__main__"]).get("__file__", ""), "rb") as script:
         text = script.read().replace(b"spawnsafe", b"")

@@ -40,7 +40,12 @@ def _entries() -> Iterator[str]:
             at += len(entry.encode("utf-16-le", "surrogatepass")) + 2
         kernel.FreeEnvironmentStringsW(ctypes.c_void_p(block))
     else:
-        entries: Any = ctypes.POINTER(ctypes.c_char_p).in_dll(ctypes.pythonapi, "environ")
+        entries: Any = ctypes.POINTER(ctypes.c_char_p)
+        if sys.platform == "darwin":
+            (locate := ctypes.CDLL(None)._NSGetEnviron).restype = ctypes.POINTER(entries)
+            entries = locate()[0]
+        else:
+            entries = entries.in_dll(ctypes.pythonapi, "environ")
         yield from map(os.fsdecode, takewhile(lambda entry: entry is not None, entries or ()))
 
 

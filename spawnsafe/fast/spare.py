@@ -80,6 +80,10 @@ class Spare(popen_spawn.Popen):
             with self._pipe, self.connection, self._theirs:
                 self._dump(process, self._pipe)
 
+        def close(self) -> None:
+            with self._pipe, self._theirs:
+                super().close()
+
     else:
 
         def _create(self, command: Callable[..., list], theirs: Any) -> None:

@@ -92,7 +92,10 @@ class Template:
             command = boot_code.before_command(args, warm_up, sys.argv, channel)
             return util.spawnv_passfds(path, command, [*passfds, channel])
 
-        with tempfile.TemporaryDirectory(prefix="spawnsafe-") as folder, ExitStack() as cleanup:
+        with ExitStack() as cleanup:
+            # tempfile remembers its first choice of a folder, and the program may yet set TMPDIR.
+            cleanup.callback(setattr, tempfile, "tempdir", tempfile.tempdir)
+            folder = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="spawnsafe-"))
             cleanup.callback(os.close, fd := os.open(folder, os.O_PATH))
             address = f"/proc/self/fd/{fd}/socket"  # short, however long the folder's path is
             # The server's own method takes none of these as an argument, so it is run with other globals.

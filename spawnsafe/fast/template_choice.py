@@ -11,7 +11,7 @@ from contextlib import nullcontext
 from functools import partial
 from multiprocessing import spawn
 
-from spawnsafe.fast import bulk
+from spawnsafe.fast import bulk, fork_server
 from spawnsafe.fast.imports import Preload, heaviest
 from spawnsafe.hooks.start import parent
 from spawnsafe.send import leases, roots
@@ -33,14 +33,6 @@ _has_chosen = False
 _faults: dict[str, str] = {}  # the modules that no template may import, and what importing each does
 _preloads: weakref.WeakKeyDictionary[Any, Preload] = weakref.WeakKeyDictionary()
 _choosing = threading.Lock()
-
-
-def _server_is_warm_already() -> bool:
-    """Whether the program has its own preload list, or the fork server imports the script, as from 3.14."""
-    from multiprocessing import forkserver
-
-    imports_script = "init_main_from_path" in forkserver.ForkServer.ensure_running.__code__.co_consts
-    return imports_script or forkserver._forkserver._preload_modules != ["__main__"]  # type: ignore[attr-defined]
 
 
 def _say(text: str) -> None:
@@ -141,7 +133,7 @@ def _choose(preload: Preload, method: str) -> Template | None:
 
 
 def _start(process: Any, method: str, original: Any) -> Any:
-    if getattr(sys, "frozen", False) or (method == "forkserver" and _server_is_warm_already()):
+    if getattr(sys, "frozen", False) or (method == "forkserver" and fork_server.is_warm_already()):
         return original(process)
     spawn._check_not_importing_main()  # type: ignore[attr-defined]
     parent.survey_program()
