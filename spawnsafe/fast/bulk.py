@@ -166,7 +166,8 @@ def _find_uses(process: Any, method: str) -> list[Use]:
             sources.append(source := _sources.setdefault((as_fork, *map(id, group)), Source(as_fork)))
             # For one worker alone, plain pickling is quicker.
             is_worth_it, source.was_seen = source.was_seen or leases.more_will_start(), True
-            uses += filter(None, [is_worth_it and source.use(group)])
+            if is_worth_it and (use := source.use(group)):
+                uses.append(use)
     leases.hold("bulk", sources, leases.holder_of(process))
     return uses
 
