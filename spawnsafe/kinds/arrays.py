@@ -110,7 +110,7 @@ def _is_private(array: Any, context: SendContext) -> bool:
         and not array.dtype.hasobject
         and _pickles_as_ndarray(type(array))
         and _has_usual_reducer(type(array), context)
-        and (context.dry or memory.outgoing(context) is not None)
+        and (context.dry or memory.outgoing(array, context) is not None)
     )
 
 

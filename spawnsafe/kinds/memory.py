@@ -7,6 +7,7 @@ are written afterwards, to files that the worker maps copy-on-write before it lo
 from __future__ import annotations
 
 import marshal
+import os
 import sys
 import warnings
 from itertools import combinations
@@ -28,6 +29,8 @@ VIEWED, COPIED, PACKED = range(3)  # as it lies; the same, but into memory of it
 SMALLEST_MAPPED = 1 << 12
 _SMALLEST_PACKED = 1 << 9
 _ALIGNMENT = 16
+_PLENTY = 1 << 50
+_OVERHEAD = 128  # bytes of padding and of the table, for each member
 _MOST_COMPARED_PAIRWISE = 32
 
 
@@ -55,6 +58,21 @@ def _member(obj: Any, number: int) -> Member:
     return first + below, first + above + obj.itemsize, number, first, obj
 
 
+def _room_in_a_file() -> int:
+    """Batch schedulers limit a file's size. Without memfd, the temporary folder's disk does too."""
+    room = sys.maxsize
+    if sys.platform != "win32":
+        import resource
+
+        room = limit if (limit := resource.getrlimit(resource.RLIMIT_FSIZE)[0]) >= 0 else room
+    if not hasattr(os, "memfd_create"):
+        import shutil
+        import tempfile
+
+        room = min(room, shutil.disk_usage(tempfile.gettempdir()).free)
+    return room
+
+
 class Outgoing:
     """The private memory of one payload. It arrives as the list of its members' places."""
 
@@ -63,13 +81,15 @@ class Outgoing:
 
         self._segments = segments_to_offer()
         self.members: list[Member] = []
+        self.room = _room_in_a_file() // 2  # they may be written twice
 
     def __reduce__(self) -> Reduction:
         return receive, ([segment.file for segment in self._segments],)
 
     def add(self, obj: object) -> int:
         """Takes an array or a storage that is not empty, and returns its number."""
-        self.members.append(_member(obj, number := len(self.members)))
+        self.members.append(member := _member(obj, number := len(self.members)))
+        self.room -= member[1] - member[0] + _OVERHEAD
         return number
 
     def write(self, sender: Sender) -> None:
@@ -97,15 +117,18 @@ class Outgoing:
         self._segments[0].file.append(memoryview(small))
 
 
-def outgoing(context: SendContext) -> Outgoing | None:
-    """The payload's memory, unless no file can be made for it."""
+def outgoing(obj: Any, context: SendContext) -> Outgoing | None:
+    """The payload's memory, unless no file can be made that would hold this array or storage too."""
     if Outgoing not in context.shared:
         try:
             context.shared[Outgoing] = memory = context.sender.memory = context.sender.memory or Outgoing()
             context.when_pickled.append(memory.write)
         except OSError:
             context.shared[Outgoing] = None
-    return context.shared[Outgoing]
+    if (memory := context.shared[Outgoing]) is None or memory.room > _PLENTY:
+        return memory
+    start, end = _member(obj, 0)[:2]
+    return memory if end - start + _OVERHEAD <= memory.room else None
 
 
 def place_apart(obj: Any, sender: Any) -> tuple[Any, int] | None:

@@ -120,7 +120,7 @@ def _carry_storage(storage: Any, context: SendContext) -> Reduction:
         place := memory.place_apart(storage, context.sender) or maps.shared_place(address, context)
     ):
         return memory.storage, ([(*place, memory.VIEWED)], 0, length)
-    if outgoing := memory.outgoing(context):
+    if outgoing := memory.outgoing(storage, context):
         return memory.storage, (outgoing, outgoing.add(storage), length)
     return memory.storage, ([(bytearray(memory_of(storage)), 0, memory.COPIED)], 0, length)
 

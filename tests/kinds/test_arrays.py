@@ -35,3 +35,17 @@ def test_private_arrays_overlap_as_under_fork(run):
     forked = run("private_views.py", method="fork")
     assert forked.code == 0, forked.err
     run("private_views.py", "--fix").printed(*forked.out.splitlines()).quietly()
+
+
+@pytest.mark.posix
+@pytest.mark.needs("numpy")
+def test_an_array_that_no_file_may_hold_goes_through_the_pipe(run):
+    run.plainly(
+        """
+        import numpy, resource
+        if __name__ == "__main__":
+            spawnsafe.install(fix=True, start_method="spawn")
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+            mp.Process(target=print, args=(numpy.ones(1 << 18),)).start()
+        """
+    ).printed("[1. 1. 1. ... 1. 1. 1.]")
