@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 from contextlib import suppress
+from io import BytesIO
 from types import SimpleNamespace
 
 TYPE_CHECKING = False
@@ -29,7 +30,7 @@ def _private_memory(file: AnonymousFile) -> memoryview:
 class _Unpickler(pickle.Unpickler):
     """Resolves the persistent ids that name objects in the payload's bulks."""
 
-    def __init__(self, stream: Any, buffers: list[memoryview], bulks: list[Any]) -> None:
+    def __init__(self, stream: Any, buffers: list[Any], bulks: list[Any]) -> None:
         super().__init__(stream, buffers=buffers)
         self._bulks = bulks
         self.plain_containers: set[int] = set()
@@ -52,36 +53,45 @@ def _resolve(bulks: list[Any], reference: tuple, find_class: Any) -> object:
 
 
 class PayloadReader:
-    spare: Any = None  # the connection to a spare worker, which waits until this one is past its imports
+    """For a pickle and its buffers that come through the pipe after all, as no file could take them."""
 
-    def __init__(
-        self, stream: AnonymousFile, layout: list[tuple[AnonymousFile, int, int]], bulks: list[Any]
-    ) -> None:
-        self._file, self._layout, self._bulks = stream, layout, bulks
+    spare: Any = None  # the connection to a spare worker, which waits until this one is past its imports
+    bulks: list[Any]
+
+    def __init__(self, stream: Any, buffers: list[Any]) -> None:
+        self._stream, self._buffers = stream, buffers
+
+    def _open(self) -> None:
+        self._stream = BytesIO(self._stream)
 
     def unpickler(self) -> pickle.Unpickler:
-        """Maps the files, and closes them."""
         if self.spare:
             with suppress(OSError), self.spare:
                 self.spare.send_bytes(BEGIN)
-        self._stream = self._file.map(private=True)
-        maps = {file: _private_memory(file) for file in {file for file, _, _ in self._layout}}
-        buffers = [maps[file][offset : offset + length] for file, offset, length in self._layout]
-        for file in (self._file, *maps):
-            file.close()
-        return _Unpickler(self._stream, buffers, self._bulks)
+        self._open()
+        return _Unpickler(self._stream, self._buffers, self.bulks)
 
     def replay(self) -> Any:
         """The stream again, with as much of the bulks as a report needs: the names in it."""
+        from spawnsafe.program.namespaces import find
 
         def persistent_load(reference: tuple) -> object:
             with suppress(Exception):
-                if type(found := _resolve(self._bulks, reference, find)) is str:
+                if type(found := _resolve(self.bulks, reference, find)) is str:
                     return found
             return []
 
-        from spawnsafe.program.namespaces import find
-
-        self._stream.seek(0)
-        stream = self._stream
+        (stream := self._stream).seek(0)
         return SimpleNamespace(read=stream.read, readline=stream.readline, persistent_load=persistent_load)
+
+
+class FileReader(PayloadReader):
+    """For a pickle in a file, and buffers that each have a file, an offset and a length."""
+
+    def _open(self) -> None:
+        """Maps the files, and closes them."""
+        maps = {file: _private_memory(file) for file in {file for file, _, _ in self._buffers}}
+        self._buffers = [maps[file][offset : offset + length] for file, offset, length in self._buffers]
+        files, self._stream = (self._stream, *maps), self._stream.map(private=True)
+        for file in files:
+            file.close()

@@ -9,7 +9,7 @@ from multiprocessing.reduction import ForkingPickler
 
 from spawnsafe.fast import bulk
 from spawnsafe.fast.bulk_references import References
-from spawnsafe.fast.payload_reader import PayloadReader
+from spawnsafe.fast.payload_reader import FileReader, PayloadReader
 from spawnsafe.fast.pickling_hooks import runs_hooks
 from spawnsafe.fast.preview import near
 from spawnsafe.kinds.store import Copy, segments_to_offer, store
@@ -93,11 +93,14 @@ class PayloadWriter:
 
         That keeps the files open until the worker has been given them.
         """
-        file = AnonymousFile()
-        file.append(self.stream.getbuffer())
-        copies = self._store() if self._buffers else []
+        reader: PayloadReader
+        try:
+            (file := AnonymousFile()).append(self.stream.getbuffer())
+            copies = self._store() if self._buffers else []
+            reader = FileReader(file, [(copy.segment.file, copy.offset, copy.length) for copy in copies])
+        except OSError:  # the disk is full, or files are limited in size
+            reader = PayloadReader(self.stream.getvalue(), list(map(bytearray, self._buffers)))
         self._buffers.clear()
-        layout = [(copy.segment.file, copy.offset, copy.length) for copy in copies]
-        reader = PayloadReader(file, layout, self._finish_bulks())
+        reader.bulks = self._finish_bulks()
         reader.spare = spares_to_wake.pop(id(self._process), None)
         return reader

@@ -128,3 +128,20 @@ def test_what_a_hook_writes_to_a_buffer_reaches_that_worker(run):
         """,
         "--fast",
     ).printed("[1, 2]")
+
+
+@pytest.mark.linux
+@pytest.mark.needs("numpy")
+def test_what_no_file_can_take_goes_through_the_pipe(run):
+    run(
+        """
+        import numpy, resource
+        def work(array):
+            array += 1
+            print(int(array.sum()))
+        if __name__ == "__main__":
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, resource.RLIM_INFINITY))
+            mp.Process(target=work, args=(numpy.ones(200_000),)).start()
+        """,
+        "--fast",
+    ).printed("400000")
