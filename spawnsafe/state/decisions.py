@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
 from spawnsafe.program.namespaces import globals_of
 from spawnsafe.program.reach import Reach
 from spawnsafe.state import findings
 from spawnsafe.state.comparison import MISSING, Comparison
-from spawnsafe.state.exceptions import Path, WorkersCode, stays_own
+from spawnsafe.state.exceptions import stays_own
+from spawnsafe.state.resources import empty_value
 from spawnsafe.state.table import node_of
+from spawnsafe.state.workers_code import Path, WorkersCode
 
 if TYPE_CHECKING:
     from spawnsafe.state.merge import Merge
@@ -38,7 +41,7 @@ class Decisions:
             slot: comparison.differences(slot) for slot in due if slot[0] not in comparison.libraries
         }
         own: set[Path] = set()
-        if self._merge:
+        if self._merge and (paths or self._unmade):
             paths = {slot: list(each) for slot, each in paths.items()}
             own = self._keep_own(self._merge, paths, settings, code)
         is_script_by_value = "__file__" not in globals_of("__main__")  # which has been announced as a whole
@@ -74,7 +77,7 @@ class Decisions:
         unmade = [path for path in self._unmade if merge.has_placeholder_at(path) and code.can_make(path)]
         inherited = [libraries[node].settings[name] for node, name in settings]
         own, numbers = stays_own(every, code, merge.incomplete, inherited, by_name=self._by_name)
-        merge.undo(own + unmade, code.empty_value)
+        merge.undo(own + unmade, partial(empty_value, code))
         for path in numbers:
             reason = "it is the number of a descriptor, which is open only in the parent"
             merge.put(path[-1][0], {path[-1][1]: merge.placeholder(path[0], "builtins.descriptor", reason)})
@@ -88,5 +91,5 @@ class Decisions:
             is_whole = not (merge and node_of(merge.rows[slot[0]][3].get(slot[1])) in merge.incomplete)
             findings.warn_of_setting(slot, setting, code, fix=bool(merge), is_whole=is_whole)
         elif merge and self._by_name:
-            merge.undo(self._comparison.differences(slot), code.empty_value)
+            merge.undo(self._comparison.differences(slot), partial(empty_value, code))
             merge.put(slot[0], {slot[1]: self._comparison.own_parts[slot[0]].get(slot[1], MISSING)})

@@ -13,9 +13,9 @@ from spawnsafe.program.reach import ANY_ATTRIBUTE
 from spawnsafe.report.outcomes import CARRIED, LEFT_BEHIND
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, ORDER
-from spawnsafe.state.exceptions import Writes, name_of
 from spawnsafe.state.forms import CONTENT, is_cached_property, is_fixed
 from spawnsafe.state.table import node_of
+from spawnsafe.state.workers_code import Writes, name_of
 from spawnsafe.system import said
 
 TYPE_CHECKING = False
@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
     from spawnsafe.report.model import Finding
     from spawnsafe.state.comparison import Comparison, Path
-    from spawnsafe.state.exceptions import WorkersCode
     from spawnsafe.state.outside.setting import Setting
+    from spawnsafe.state.workers_code import WorkersCode
 
 _TITLE = "a worker imports the program afresh, and does not inherit what the parent has"
 _PASS_IT = "pass it to the worker as an argument, or set it in a pool's initializer"
@@ -61,6 +61,10 @@ def warn_of_differences(names: Iterable[Iterable[Path]], code: WorkersCode, *, f
 def _is_programs_doing(path: Path, shown: Path, code: WorkersCode, fix: bool) -> bool:
     """Not what an import in the worker makes up for, nor what a library has noted inside its own object."""
     comparison = code.comparison
+    is_named = path[0][1] in code.reach.names or code.loads(path[0][1])
+    if not is_named and not code.reach.names.isdisjoint(ANY_ATTRIBUTE):
+        # Code that could read any name seldom wants one that only an import has set, such as a loop's.
+        return _guess([name for name, _ in code.steps(shown) if name], path[0], code)[0]
     node, key = path[-1]
     reference = comparison.rows[node][3].get(key)
     source = (

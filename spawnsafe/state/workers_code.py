@@ -1,0 +1,154 @@
+"""What the code that has reached a worker reads and writes."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from types import CodeType
+from typing import Any
+
+from spawnsafe.program.actions import (
+    CHANGE,
+    STORE,
+    Action,
+    actions_of,
+    may_write,
+)
+from spawnsafe.program.bytecode import nested, stored_attributes, usage_of
+from spawnsafe.program.modules import is_program_class
+from spawnsafe.program.namespaces import functions_behind
+from spawnsafe.program.ownership import module_of, mro
+from spawnsafe.program.reach import CONSTRUCTORS, Reach
+from spawnsafe.state import table
+from spawnsafe.state.comparison import Comparison
+from spawnsafe.state.forms import is_cached_property
+from spawnsafe.state.outside.setting import Setting
+
+Path = tuple[tuple[int, Any], ...]
+Steps = list[tuple[str | None, bool]]  # each name on a path, and whether it is a variable
+Function = tuple[CodeType, dict]  # with its globals
+
+
+def name_of(key: Any) -> str | None:
+    """What code would call this part."""
+    if type(key) is tuple:
+        return key[0] if list(map(type, key)) == [str] else None
+    return key.removeprefix("<closure ").removesuffix(">")
+
+
+class Writes:
+    """The names that some actions store to, and those of the containers that they change."""
+
+    def __init__(self, actions: Iterable[Action]) -> None:
+        self.by_name: dict[str, list[Action]] = {}
+        for action in actions:
+            if action.kind in (STORE, CHANGE):
+                self.by_name.setdefault(action.path[-1], []).append(action)
+
+    def to(self, steps: Steps) -> list[Action]:
+        """The actions that write a part."""
+        return [
+            action
+            for (above, _), (name, is_variable) in zip([(None, False), *steps], steps, strict=False)
+            for action in self.by_name.get(name or "", ())
+            if (action.path[0] != "" if is_variable else len(action.path) > 1)
+            and (len(action.path) != 2 or action.path[0] in ("", above) or above is None)
+        ]
+
+
+class WorkersCode:
+    """The code that has reached this worker so far."""
+
+    def __init__(self, reach: Reach, comparison: Comparison) -> None:
+        self.reach, self.comparison = reach, comparison
+        self._writes: dict[str, list[Action]] = {}
+        self.judged: set[tuple[int, Any]] = set()  # differences that one of their paths has been warned of
+        self._index: dict[object, list[Function]] = {}
+
+    def steps(self, path: Path) -> Steps:
+        rows = self.comparison.rows
+        return [
+            (
+                name_of(key),
+                type(key) is str and (key.startswith("<closure") or node in self.comparison.module_names),
+            )
+            for node, key in path
+            if rows[node][0] != table.RECIPE
+        ]
+
+    def functions_naming(self, names: Iterable[str | None]) -> list[Function]:
+        """Those that use one of these for a name or a string. "def f" finds the functions named `f`."""
+        if not self._index:
+            index = self._index = defaultdict(list)
+            for outer, namespace in self.reach.code.values():
+                for code in nested(outer):
+                    function, texts = (code, namespace), [c for c in code.co_consts if type(c) is str]
+                    for name in {f"def {code.co_name}", *code.co_names, *code.co_freevars, *texts}:
+                        index[name].append(function)
+        groups = [self._index[name] for name in names if name in self._index]
+        return groups[0] if len(groups) == 1 else list({id(f): f for group in groups for f in group}.values())
+
+    def writes(self, path: Path) -> list[Action]:
+        steps = self.steps(path)
+        names = [name for name in dict(steps) if name]
+        for name in names - self._writes.keys():
+            writers = (code for code, _ in self.functions_naming([name]) if may_write(code, name))
+            self._writes[name] = Writes(a for code in writers for a in actions_of(code)).by_name.get(name, [])
+        return Writes(each for name in names for each in self._writes[name]).to(steps)
+
+    def library_writes(self, path: Path) -> bool:
+        """Whether a method that is called on a library's object, such as `register`, writes this part."""
+        for at, (node, _) in enumerate(path[1:], 1):
+            bases = [b for b in mro(type(self.comparison.objects[node])) if not is_program_class(b)]
+            methods = {name: each for base in reversed(bases) for name, each in vars(base).items()}
+            called, actions = list(self.reach.names.intersection(methods) - CONSTRUCTORS), []
+            for name in called:
+                for code in (function.__code__ for function in functions_behind(methods[name])):
+                    called += [each for each in code.co_names if each in methods and each not in called]
+                    actions += actions_of(code)
+            if Writes(actions).to(self.steps(path[at:])):
+                return True
+        return False
+
+    def can_make(self, path: Path) -> bool:
+        node, key = path[-1]
+        if self.comparison.rows[node][0] == table.CACHE or is_cached_property(
+            self.comparison.objects[node], key
+        ):
+            return True
+        if node in self.comparison.module_names and "__getattr__" in self.comparison.rows[node][3]:
+            return True
+        return any(each.kind == CHANGE or each.detail.constant is ... for each in self.writes(path))
+
+    def loads(self, name: str, *, anywhere: bool = False) -> bool:
+        """Whether this code reads the global; with `anywhere`, also constructors that it does not call."""
+        classes = self.reach.classes.values() if anywhere else ()
+        methods = (f for cls in classes for each in vars(cls).values() for f in functions_behind(each))
+        if any(name in usage_of(each.__code__).reads for each in methods):
+            return True
+        return any(name in usage_of(code).reads for code, _ in self.functions_naming([name]))
+
+    def uses(self, setting: Setting) -> bool:
+        """Whether the code names anything of the setting's package."""
+        package = setting.module.partition(".")[0].lstrip("_")
+        if package == "builtins":
+            return self.loads(setting.set_by[0])
+        homes = {*map(module_of, self.reach.globals.values()), *self.reach.names}
+        is_used = any(_is_of(package, home) for home in homes)
+        return is_used and (not setting.read_by or self._names_any([*setting.read_by, *setting.set_by]))
+
+    def sets(self, setting: Setting) -> bool:
+        if setting.is_patch:
+            name = setting.set_by[0]
+            return any(name in stored_attributes(code) for code, _ in self.functions_naming([name]))
+        package = setting.module.partition(".")[0]
+        ours = {name for (_, name), value in self.reach.globals.items() if _is_of(package, module_of(value))}
+        users = (code for code, _ in self.functions_naming([package, *ours]))
+        return any(not set(setting.set_by).isdisjoint(code.co_names) for code in users)
+
+    def _names_any(self, names: list[str]) -> bool:
+        return any(name in self.reach.names or self.loads(name) for name in names)
+
+
+def _is_of(package: str, module: object) -> bool:
+    return type(module) is str and module.partition(".")[0].lstrip("_") == package
