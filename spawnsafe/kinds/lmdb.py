@@ -85,9 +85,11 @@ def _field_numbers() -> tuple[int, int]:
     """Where a transaction keeps its environment and its database, as one made for the purpose shows."""
     import tempfile
 
+    chosen = tempfile.tempdir
     with tempfile.TemporaryDirectory() as folder, sys.modules["lmdb"].open(folder, lock=False) as environment:
         with environment.begin(db=(database := environment.open_db())) as transaction:
             words = _words_of(transaction)
+    tempfile.tempdir = chosen  # the program may still set TMPDIR
     try:
         return (first := words.index(id(environment))), words.index(id(database), first)
     except ValueError:

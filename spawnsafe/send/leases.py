@@ -54,13 +54,13 @@ def hold(what: str, things: list[Any], holder: object) -> None:
     _held[key] = weakref.ref(holder, lambda _: forget(key, None)), things
 
 
-def more_will_start() -> bool:
-    """Whether the pool or DataLoader that is starting this worker has another to start right after it."""
+def more_will_start() -> int:
+    """How many more workers the pool or DataLoader that is starting this one will start right after it."""
     for frame in frames(sys._getframe()):
         if names := _STARTERS.get((frame.f_globals.get("__name__"), frame.f_code.co_name)):
             started, wanted = map(own_attributes(frame.f_locals.get("self")).get, names)
-            return type(started) is list and type(wanted) is int and len(started) + 1 < wanted
-    return False
+            return max(0, wanted - len(started) - 1) if type(started) is list and type(wanted) is int else 0
+    return 0
 
 
 def _batch_of(process: Any) -> Batch:
