@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from spawnsafe.program.bytecode import operands
 
-LOAD, STORE, CHANGE, CALL, TEST, RETURN, LEAVE, DISCARD = range(8)  # the last: a call made for its effect
+LOAD, STORE, CHANGE, CALL, TEST, RETURN, LEAVE, IMPORT, DISCARD = range(9)  # the last: a call's unused result
 # The methods with which built-in containers, queues and context variables are changed.
 MUTATORS = frozenset(
     "add append appendleft clear discard extend extendleft fill insert pop popitem popleft put put_nowait"
@@ -97,7 +97,9 @@ class _Reader:
             stack += [*[_NULL] * (effect - 1), Value((name,))]
             self._note(LOAD, (name,))
         elif op in ("IMPORT_NAME", "IMPORT_FROM"):
-            self._replace(1 - effect, effect, Value((IMPORTED,)))
+            self._replace(1 - effect if effect < 0 else 0, effect, Value((IMPORTED,)))
+            if op == "IMPORT_NAME":
+                self._note(IMPORT, (name.partition(".")[0] or ".",))
         elif op in _CONSTANTS:
             stack.append(Value(constant=name))
         elif op in ("LOAD_ATTR", "LOAD_METHOD"):

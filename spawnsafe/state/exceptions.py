@@ -58,6 +58,7 @@ def stays_own(
     references = {path: comparison.rows[path[-1][0]][3].get(path[-1][1], MISSING) for path in paths}
     lacking = _Differences((path for path in paths if node_of(references[path]) in incomplete), code)
     data = _Differences((p for p in paths if type(references[p]) is tuple or _is_item(p, comparison)), code)
+    names = {name for path in paths for name, _ in code.steps(path)}
     has_other_seed = comparison.table.has_other_seed()
     for path, reference in references.items():
         node, key = path[-1]
@@ -65,7 +66,7 @@ def stays_own(
             writes = Writes(set_up)
             loads_data = any(code.steps(each) != code.steps(path) for each in data.written_by(writes))
             is_whole = not (by_name or lacking.written_by(writes))
-            if is_whole and run_once.has_travelled(set_up, settings, loads_data=loads_data):
+            if is_whole and run_once.has_travelled(set_up, settings, names, loads_data=loads_data):
                 travelling.append(writes)
             else:
                 along.append(writes)
@@ -94,14 +95,14 @@ def _with_companions(
     own: list[Path], along: list[Writes], travelling: list[Writes], matched: list[Path], code: WorkersCode
 ) -> list[Path]:
     """Adds the differences that make sense only together with those that are undone."""
-    left = _Differences(matched if along else (), code)
-    for writes in along:
-        if undone := left.written_by(writes, take=True):
-            own += undone
-            # A flag and its data go together, also where one of them is undone for another's sake.
-            for each in list(filter(_Differences(undone, code).written_by, travelling)):
-                travelling.remove(each)
-                along.append(each)
+    left, undone = _Differences(matched if along or travelling else (), code), list(own)
+    while undone or along:
+        # A flag and its data go together, also where one of them is undone for another's sake.
+        for each in list(filter(_Differences(undone, code).written_by, travelling)):
+            travelling.remove(each)
+            along.append(each)
+        undone, along = [path for writes in along for path in left.written_by(writes, take=True)], []
+        own += undone
     containers = {path[:-1]: path for path in own}.values()
     in_step = {step for path in containers for step in resources.changed_with(code, path)}
     return own + [path for path in matched if not in_step.isdisjoint(path)]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import builtins
+import sys
+from collections.abc import Container
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -9,9 +12,11 @@ from spawnsafe.program.actions import (
     CALL,
     CHANGE,
     DISCARD,
+    IMPORT,
     IMPORTED,
     LOAD,
     MUTATORS,
+    RETURN,
     STORE,
     TEST,
     Action,
@@ -25,14 +30,24 @@ from spawnsafe.program.ownership import is_installed_module, module_of, module_v
 from spawnsafe.program.reach import CONSTRUCTORS
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING
+from spawnsafe.state.outside.patches import HANDLED
 from spawnsafe.state.outside.setting import Setting
 from spawnsafe.state.table import node_of
 from spawnsafe.state.workers_code import Function, Path, WorkersCode, Writes
 
 # What these are called for happens outside the process, or is a setting that workers inherit.
-_INPUT_AND_OUTPUT = frozenset("builtins io json logging marshal nt os pickle posix shutil time".split())
+_INPUT_AND_OUTPUT = frozenset(
+    "builtins io json logging marshal nt os pathlib pickle posix shutil time".split()
+)
+# Where these are called for a result, they do nothing else.
+_COMPUTING = _INPUT_AND_OUTPUT | frozenset(
+    "array collections copy csv dataclasses datetime functools genericpath glob gzip hashlib importlib"
+    " itertools math ntpath numpy operator pandas posixpath random re scipy statistics string struct tempfile"
+    " thread threading torch uuid".split()
+)
 _PLAIN_METHODS = MUTATORS | set("acquire close flush mkdir notify_all release seek write".split())
-_MOST_FOLLOWED, _MOST_NAMESAKES = 100, 4  # or in a large program a flag would seem to guard all of it
+# Without these bounds, a flag in a large program would seem to guard all of it.
+_MOST_ACTIONS, _MOST_NAMESAKES = 5000, 4
 
 
 class RunOnce:
@@ -58,12 +73,17 @@ class RunOnce:
         )
         return self._by_flag(path, value) if is_flag else []
 
-    def has_travelled(self, set_up: list[Action], settings: list[Setting], *, loads_data: bool) -> bool:
+    def has_travelled(
+        self, set_up: list[Action], settings: list[Setting], differing: Container, *, loads_data: bool
+    ) -> bool:
         """Whether the worker has all that a flag stands for, so that the flag can travel too.
 
-        Run again, it would add a second log handler, or load data afresh that the parent has changed since.
+        Run again, a set-up would add a second log handler, empty a folder, or undo the parent's later
+        changes. `differing` has the names on the paths to all differences.
         """
-        return (loads_data and not self._acts_outside(set_up)) or self._only_sets(set_up, settings)
+        written = Writes(set_up).by_name
+        is_outside = (self._acts_outside(each, written, differing, loads_data) for each in set_up)
+        return (len(set_up) < _MOST_ACTIONS and not any(is_outside)) or self._only_sets(set_up, settings)
 
     def _by_flag(self, path: Path, value: object) -> list[Action]:
         """If the code tests this flag, and on one outcome sets it to this value: all that it then does."""
@@ -80,7 +100,7 @@ class RunOnce:
                         each.detail.constant for each in Writes(done).to(steps[-1:]) if each.kind == STORE
                     )
                     if any(type(each) is type(value) and each == value for each in stored):
-                        guarded += done
+                        guarded += done + self._called_by(_comprehensions_in(code), namespace)
         return guarded
 
     def _by_cache(self, path: Path) -> list[Action]:
@@ -114,19 +134,27 @@ class RunOnce:
         made = {each.module.partition(".")[0] for each in settings if not called.isdisjoint(each.set_by)}
         return bool(made) and not any(map(is_installed_module, packages - made))
 
-    def _acts_outside(self, actions: list[Action]) -> bool:
-        """Whether these actions may set up something in a library, which no value of the program shows."""
-        written = Writes(actions).by_name
-        for action in actions:
-            root, name = action.path[:1], action.path[-1:]
-            if action.kind == DISCARD and root in (("",), (IMPORTED,)):
-                is_own = name[0] in _PLAIN_METHODS or not written.keys().isdisjoint(action.path)
-                if root == (IMPORTED,) or not (is_own or self._meant_by(action.path, {})):
-                    return True
-            elif action.kind in (DISCARD, CHANGE) or (action.kind == STORE and len(action.path) > 1):
-                if _is_librarys_state(self._globals.get(root[0])):
-                    return True
-        return False
+    def _acts_outside(self, action: Action, written: dict, differing: Container, loads_data: bool) -> bool:
+        """Whether this action may set up something that no value of the program shows."""
+        if not action.path or action.path[:2] in HANDLED:
+            return False
+        root, name = action.path[0], action.path[-1]
+        value = self._globals.get(root, vars(builtins).get(root))
+        package = root if action.kind == IMPORT else _package_of(value)
+        if root in ("exec", "eval", "__import__"):
+            return True
+        if action.kind == IMPORT or (action.kind == CALL and package):
+            # A library that is asked for data is taken to do no more. Otherwise it may hand out a handle.
+            return package not in _COMPUTING and (package in sys.stdlib_module_names or not loads_data)
+        is_write = action.kind == CHANGE or (action.kind == STORE and len(action.path) > 1)
+        if not (is_write or action.kind == DISCARD) or package in _INPUT_AND_OUTPUT:
+            return False
+        if root == IMPORTED or _is_librarys(value):
+            return True
+        if is_write:  # what it changes may be inside something that stayed behind
+            return (len(action.path) > 2 or bool(package)) and name not in differing
+        is_known = name in _PLAIN_METHODS or not written.keys().isdisjoint(action.path)
+        return not (is_known or self._meant_by(action.path, self._globals))
 
     def _packages_called(self, actions: list[Action]) -> set[str]:
         """The packages outside the program that these actions reach through a global."""
@@ -140,7 +168,11 @@ class RunOnce:
             return self._done[key][1]
         steps, followed = [(action, namespace) for action in branch], set[int]()
         for action, names in steps:
-            if action.kind in (CALL, LOAD) and len(followed) < _MOST_FOLLOWED:
+            for code, home in self._meant_by(action.path, names) if action.kind == DISCARD else ():
+                # What it returns is discarded too.
+                results = [a for a in actions_of(code) if a.kind == RETURN and a.detail.is_result]
+                steps += [(a._replace(kind=DISCARD), home) for a in results if len(steps) < _MOST_ACTIONS]
+            if action.kind in (CALL, LOAD) and len(steps) < _MOST_ACTIONS:
                 for code, home in self._meant_by(action.path, names):
                     for each in nested(code) if id(code) not in followed else ():
                         followed.add(id(each))
@@ -167,13 +199,25 @@ class RunOnce:
         ]
 
 
-def _is_librarys_state(value: object) -> bool:
-    """Whether a call through this value may change a library in this process alone."""
-    home = value.__module__ if type(value) is BuiltinFunctionType else module_of(value)
-    if is_program_module(home) or str(home).partition(".")[0].lstrip("_") in _INPUT_AND_OUTPUT:
-        return False
+def _comprehensions_in(code: CodeType) -> list[Action]:
+    """Before Python 3.12 their actions are not among the function's own."""
+    return [action for each in nested(code)[1:] if each.co_name[0] == "<" for action in actions_of(each)]
+
+
+def _package_of(value: object) -> str:
+    """The package outside the program that this comes from, or its class does. Plain data has none."""
+    is_compiled = type(value) is BuiltinFunctionType
+    home = value.__module__ if is_compiled else module_of(value)
+    is_data = (
+        home in ("builtins", "collections") and not is_compiled and not issubclass(type(value), ModuleType)
+    )
+    return "" if is_data or is_program_module(home) else str(home).partition(".")[0].lstrip("_")
+
+
+def _is_librarys(value: object) -> bool:
+    """Whether this is a library's module, class or function, or an object that a library holds too."""
     is_definition = issubclass(type(value), (ModuleType, type, FunctionType, BuiltinFunctionType))
-    return is_definition or bool(library_name(value))
+    return bool(_package_of(value)) and (is_definition or bool(library_name(value)))
 
 
 def _may_hold(holder: object, names: tuple[str, ...], code: CodeType, namespace: dict) -> bool:

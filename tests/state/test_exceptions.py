@@ -186,6 +186,32 @@ def test_a_flag_that_stands_for_a_library_call_as_well_as_data_stays_own(run, ef
     )
 
 
+def test_a_flag_that_stands_for_values_and_files_alone_travels(run):
+    top = f"""import shutil\n{SET_UPS["bool"]}
+def act():
+    global SIZE
+    SIZE = 1
+    shutil.rmtree('out', ignore_errors=True)
+    os.mkdir('out')"""
+    source = script(top, "set_up()\nSIZE = 2\nos.mkdir('out/kept')", "set_up(), SIZE, os.listdir('out')")
+    run(source, "--fix").printed("(None, 2, ['kept'])")
+
+
+@pytest.mark.parametrize(
+    ("act", "look"),
+    [
+        ("DICE.seed(1)", "DICE.randrange(100) == 17"),
+        ("return random.seed(1)", "random.randrange(100) == 17"),
+        ("DB.row_factory = sqlite3.Row", "DB.execute('select 1 as a').fetchone()['a'] == 1"),
+        ("import colorsys", "'colorsys' in sys.modules"),
+    ],
+)
+def test_a_flag_stays_own_if_what_it_set_up_stayed_behind(run, act, look):
+    top = "import random, sqlite3\nDICE, DB = random.Random(), sqlite3.connect(':memory:')"
+    top += f"\ndef act(): {act}\n{SET_UPS['bool']}"
+    run(script(top, "set_up()", f"set_up() or {look}"), "--fix").printed("True")
+
+
 def test_under_a_named_context_a_flag_stays_own_with_its_data(run):
     launch = "print(in_pool(mp.get_context('spawn')))"
     source = script(LOADED_ONCE.format(effect=""), "WORDS.load()['b'] = 2", "WORDS.load()", launch)

@@ -24,8 +24,8 @@ if TYPE_CHECKING:
 
 _CHANGING = frozenset("add append extend insert setdefault update".split())
 # multiprocessing or a setting sees to these.
-_HANDLED = {("sys", name) for name in "argv path meta_path modules stdin stdout stderr".split()}
-_HANDLED |= {("os", "environ"), ("tempfile", "tempdir")}
+HANDLED = {("sys", name) for name in "argv path meta_path modules stdin stdout stderr".split()}
+HANDLED |= {("os", "environ"), ("tempfile", "tempdir")}
 _patchers: dict[type, int] = {}  # the reference count of each mock class when it last had no instances
 
 
@@ -136,5 +136,5 @@ def _planted(modules: Iterable[ModuleType]) -> Iterator[Place | None]:
 def find_patches(code: Iterable[tuple[CodeType, dict]], modules: Iterable[ModuleType]) -> list[Place]:
     """`code` is all of the program's that is known, with its globals."""
     places = [*_mocked(), *_planted(modules), *(place for each in code for place in _assigned(*each))]
-    wanted = (place for place in places if place and place not in _HANDLED)
+    wanted = (place for place in places if place and place not in HANDLED)
     return sorted({place for place in wanted if not place[0].startswith(("_pytest", "spawnsafe"))})
