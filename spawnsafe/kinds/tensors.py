@@ -7,7 +7,8 @@ import sys
 
 from spawnsafe.kinds import maps, memory
 from spawnsafe.kinds.arrays import is_in_torchs_shared_memory, is_shared_tensor
-from spawnsafe.kinds.kind import FINE, Call, Kind, SendContext
+from spawnsafe.kinds.kind import FINE, Call, Kind, SendContext, Unmovable
+from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -139,6 +140,23 @@ def _is_on_other_device(tensor: Any, context: SendContext) -> bool:
     return _has_torchs_reducer(tensor, context) and tensor.device.type not in SENDABLE_DEVICES
 
 
+def _defeats_torchs_reducer(tensor: Any, context: SendContext) -> bool:
+    torch = sys.modules["torch"]
+    if not (_has_torchs_reducer(tensor, context) and tensor.is_cpu) or context.sender.replaces_fork:
+        return False
+    if tensor.is_mkldnn or tensor.layout is not torch.strided:
+        return bool(tensor.is_mkldnn)
+    is_file = (storage := tensor.untyped_storage()).is_shared() and not is_in_torchs_shared_memory(storage)
+    return is_file and torch.multiprocessing.get_sharing_strategy() == "file_descriptor"
+
+
+def _as_fix_mode_would(tensor: Any, context: SendContext) -> Reduction:
+    """Only for a report: where fix mode can carry it, it does so as a private tensor."""
+    if context.dry and context.starting and not settings.fix:
+        return int, ()
+    raise Unmovable
+
+
 def _is_inherited_through_torch(tensor: Any, context: SendContext) -> bool:
     return context.inheriting and _has_torchs_reducer(tensor, context) and tensor.device.type == "cuda"
 
@@ -162,6 +180,16 @@ KINDS = [
         why=lambda tensor: f"it is on the {tensor.device.type} device, whose memory torch cannot share",
         fix="send tensor.cpu(), and move it to the device in the process that computes with it",
         traits="reducer",
+    ),
+    Kind(
+        "unshareable tensor",
+        "torch.Tensor",
+        when=_defeats_torchs_reducer,
+        why="torch cannot share a tensor that is in MKL-DNN's layout, or comes from torch.from_file",
+        fix="send tensor.to_dense().clone(), or map the file in the worker",
+        carry=_as_fix_mode_would,
+        parts=lambda tensor: (),
+        traits="subclass reducer",
     ),
     Kind(  # a worker that cannot open it may have its own, and so must still start
         "device tensor",

@@ -79,7 +79,7 @@ def test_running_out_of_descriptors_is_explained(run):
     ).stopped("keeps a descriptor open for it", "--fix")
 
 
-def test_check_names_a_tensor_on_a_device_that_cannot_share(run):
+def test_check_names_tensors_that_torch_cannot_share(run):
     if version("torch").startswith("2.0."):
         pytest.skip("no device can be registered from Python")
     run.plainly(
@@ -90,10 +90,11 @@ def test_check_names_a_tensor_on_a_device_that_cannot_share(run):
 
         _setup_privateuseone_for_python_backend("npu")
         tensor = torch._C._acc.create_empty_tensor((2,), torch.float32)
-        [finding] = spawnsafe.check(DataLoader(TensorDataset(tensor))).findings
-        print(finding.path, finding.kind)
+        mapped = torch.from_file(__file__, shared=False, size=2)
+        for finding in spawnsafe.check(DataLoader(TensorDataset(tensor, mapped))).findings:
+            print(finding.path, finding.kind, finding.outcome)
         """
-    ).printed("dataset.tensors[0] device tensor")
+    ).printed("dataset.tensors[0] device tensor left behind", "dataset.tensors[1] unshareable tensor carried")
 
 
 def test_a_forked_worker_that_cannot_use_cuda_is_told_who_started_it(run):
