@@ -153,7 +153,7 @@ def spares():
         path = {"PYTHONPATH": os.pathsep.join(filter(None, [str(installed), os.environ.get("PYTHONPATH")]))}
         runs = {"spawnsafe": [*RUN, "--fast", "rounds.py"], "spawn": ["rounds.py"]}
         yield (
-            "Pool of 2 that imports torch, no template, 4 s after the last",
+            "Pool of 2 that imports torch, no template, 5 s after the last",
             {name: float(python(*words, variables=path)) for name, words in runs.items()},
         )
 

@@ -14,7 +14,7 @@ def work(number):
 
 
 if __name__ == "__main__":
-    for pause in (4, 0):
+    for pause in (5, 0):
         began = time.perf_counter()
         with multiprocessing.get_context("spawn").Pool(2) as pool:
             assert sum(pool.map(work, range(10))) == 45

@@ -130,6 +130,10 @@ class Spare(popen_spawn.Popen):
             raise EOFError
         return self.connection.recv_bytes()
 
+    def follow(self, pid: int) -> None:
+        with suppress(OSError):
+            self.connection.send_bytes(b"%d" % pid)
+
     def has_begun(self) -> bool:
         """Also true of one that has ended."""
         return bool(connection.wait([self.connection, self.sentinel], 0))

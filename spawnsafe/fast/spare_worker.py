@@ -1,6 +1,7 @@
 """A spare worker's own side. It imports the packages and waits, and then goes on as any spawned process does.
 
-It hears BEGIN, and says BEGUN and then its report. It hears TAKEN, and says that too.
+It hears the pid of the worker before it, and BEGIN from that worker. It says BEGUN, and then its report.
+It hears TAKEN, and says that too.
 """
 
 from __future__ import annotations
@@ -38,14 +39,32 @@ def _connect(parent: int, handle: int) -> Any:
     return connection.Connection(handle)
 
 
+def _has_ended(pid: int) -> bool:
+    try:
+        if sys.platform != "win32":
+            os.kill(pid, 0)  # which sends nothing
+            return False
+        import _winapi
+
+        process = _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
+        state = _winapi.WaitForSingleObject(process, 0)
+        _winapi.CloseHandle(process)
+        return state == _winapi.WAIT_OBJECT_0
+    except OSError:
+        return True
+
+
 def _wait_for(parent: Any, order: bytes) -> None:
     """Ends this process if it is dropped, its parent ends, it stays idle, or memory runs short."""
-    deadline = time.monotonic() + IDLE_SECONDS
+    deadline, worker = time.monotonic() + IDLE_SECONDS, 0
     with suppress(EOFError, OSError):
         while time.monotonic() < deadline and not free_memory.is_short():
-            if parent.poll(_LOOK_EVERY):
-                if parent.recv_bytes() == order:
-                    return
+            message = parent.recv_bytes() if parent.poll(0.1 if worker else _LOOK_EVERY) else b""
+            if order == BEGIN and message.isdigit():
+                worker = int(message)  # it should say BEGIN, but a pool may end it first
+            if message == order or (worker and _has_ended(worker)):
+                return
+            if message == DROPPED:
                 break
     preloading.end()
 

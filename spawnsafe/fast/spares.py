@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from multiprocessing import util
 
 from spawnsafe.fast import free_memory, payload_writer
@@ -17,7 +17,8 @@ from spawnsafe.system.weakly import at_fork
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Iterator
+    from collections.abc import Callable
+    from typing import Any
 
 _MOST = min(16, max(4, os.cpu_count() or 1))
 _SIZE = 1 << 29  # bytes that one is taken to need
@@ -41,7 +42,7 @@ def _next_for(modules: list[str]) -> Spare | None:
     return None
 
 
-def take(modules: list[str]) -> Spare | None:
+def _take(modules: list[str]) -> Spare | None:
     """A spare that is as a worker spawned now would be after these imports. Stale ones are dropped."""
     while spare := _next_for(modules):
         is_taken = False
@@ -76,20 +77,25 @@ def _add(modules: list[str]) -> Spare | None:
     return None
 
 
-@contextmanager
-def one_more(process: object, modules: list[str]) -> Iterator[None]:
-    """Around a worker's start."""
-    if util.is_exiting() or (spare := _add(_importable(modules))) is None:
-        yield
-        return
-    payload_writer.spares_to_wake[id(process)] = spare.connection
+def start(process: Any, modules: list[str], otherwise: Callable[[Any], Any]) -> Any:
+    """Starts a worker, from a spare if there is one, and leaves a new spare behind. Returns its Popen."""
+    launch = spare.start if (spare := _take(modules)) else otherwise
+    if util.is_exiting() or (successor := _add(_importable(modules))) is None:
+        return launch(process)
+    payload_writer.spares_to_wake[id(process)] = successor.connection
     try:
-        yield
+        popen = launch(process)
+    except BaseException:
+        with _lock, suppress(ValueError):
+            _waiting.remove(successor)
+            drop([successor])
+        raise
     finally:
-        if payload_writer.spares_to_wake.pop(id(process), None):  # the start has failed, or went another way
-            with _lock, suppress(ValueError):
-                _waiting.remove(spare)
-                drop([spare])
+        payload_writer.spares_to_wake.pop(id(process), None)
+    with _lock:
+        if successor in _waiting:
+            successor.follow(popen.pid)
+    return popen
 
 
 def _drop_all() -> None:

@@ -147,9 +147,7 @@ def _start(process: Any, method: str, original: Any) -> Any:
         return start(process)
     from spawnsafe.fast import spares
 
-    spare = spares.take(preload.modules)
-    with spares.one_more(process, preload.modules):
-        return spare.start(process) if spare else start(process)
+    return spares.start(process, preload.modules, start)
 
 
 def popen(process: Any, method: str, original: Any) -> Any:
