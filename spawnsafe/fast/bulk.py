@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _SMALLEST = 10_000  # bulk, in references
+_MOST_REMEMBERED = 16
 _STANDARD = {"builtins", "collections", "copyreg", "datetime", "decimal", "pathlib", "spawnsafe"}
 _INSTALLED = {"numpy", "torch"}
 
@@ -79,10 +80,8 @@ class Bulk:
         layouts = {
             (class_module(c), class_name(c)): (layout, counts[c]) for c, layout in survey.layouts.items()
         }
-        self.file = AnonymousFile()
-        self.file.append(
-            os.urandom(KEY_SIZE) + pickle.dumps((layouts, packages & _INSTALLED, len(data.getbuffer())))
-        )
+        self.file, self.key = AnonymousFile(), os.urandom(KEY_SIZE)
+        self.file.append(self.key + pickle.dumps((layouts, packages & _INSTALLED, len(data.getbuffer()))))
         self.file.append(data.getbuffer())
 
     def place_of(self, obj: object) -> int | None:
@@ -126,7 +125,6 @@ class Source:
         self._replaces_fork = replaces_fork
         self.bulk: Bulk | None = None
         self.unsent: set[int] = set()  # those that a `__getstate__` has kept back
-        self.was_seen = False
 
     def use(self, containers: list[Any]) -> Use | None:
         containers = [each for each in containers if id(each) not in self.unsent]
@@ -150,7 +148,14 @@ class Source:
 
 
 _sources: weakref.WeakValueDictionary[tuple[int, ...], Source] = weakref.WeakValueDictionary()
+_sent_to: dict[tuple[int, ...], weakref.ref] = {}  # for recent sources: their latest pool, epoch or Process
+_repeated: list[Source] = []  # those that go to one pool or Process after another outlive the latest
 _uses: weakref.WeakKeyDictionary[Any, list[Use]] = weakref.WeakKeyDictionary()
+
+
+def _has_many_to_come(process: Any) -> bool:
+    """Making a bulk costs as much as four picklings. A loader's workers start again in each epoch."""
+    return leases.more_will_start() >= (1 if roots.is_loader_worker(process) else 3)
 
 
 def _find_uses(process: Any, method: str) -> list[Use]:
@@ -159,16 +164,22 @@ def _find_uses(process: Any, method: str) -> list[Use]:
     for container in filter(is_long, near(process)):
         groups[_is_numbers(container)].append(container)
     as_fork = settings.fix and any(groups) and not is_asked_by_name(process, method)
-    sources, uses = [], list[Use]()
+    holder, owner = leases.holder_of(process), roots.group_of(process) or process
+    sources, repeated, uses = [], [], list[Use]()
     for group in groups:
-        group = [each for each in group if all(use.bulk.place_of(each) is None for use in uses)]
-        if group:
-            sources.append(source := _sources.setdefault((as_fork, *map(id, group)), Source(as_fork)))
-            # For one worker alone, plain pickling is quicker.
-            is_worth_it, source.was_seen = source.was_seen or leases.more_will_start(), True
-            if is_worth_it and (use := source.use(group)):
-                uses.append(use)
-    leases.hold("bulk", sources, leases.holder_of(process))
+        if not (group := [each for each in group if all(u.bulk.place_of(each) is None for u in uses)]):
+            continue
+        key = as_fork, *map(id, group)
+        sources.append(source := _sources.setdefault(key, Source(as_fork)))
+        earlier, _sent_to[key] = _sent_to.pop(key, None), weakref.ref(owner)
+        if earlier and earlier() is not owner and holder is process:
+            repeated.append(source)
+        if (earlier or _has_many_to_come(process)) and (use := source.use(group)):
+            uses.append(use)
+    leases.hold("bulk", sources, holder)
+    _repeated[:] = repeated
+    for key in list(_sent_to)[:-_MOST_REMEMBERED]:
+        _sent_to.pop(key, None)
     return uses
 
 

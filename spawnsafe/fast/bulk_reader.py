@@ -98,22 +98,27 @@ class _Loaded:
 _loaded: dict[bytes, _Loaded | None] = {}
 
 
-def keep_only(fds: list[int]) -> None:
-    """In a template: has these bulks loaded, and no others."""
-    wanted = {_key(fd): fd for fd in fds}
-    if wanted.keys() == _loaded.keys():
-        return
-    if unwanted := _loaded.keys() - wanted:
-        deque(map(_loaded.pop, unwanted), 0)
-        gc.unfreeze()
-        gc.collect()
-    for key in wanted.keys() - _loaded:
-        _loaded[key] = None
-        with suppress(Exception):  # each worker then loads it, and meets the error
-            _loaded[key] = _Loaded(wanted[key])
+def _tidy() -> None:
     gc.freeze()
     with suppress(AttributeError):  # only glibc has it
         ctypes.CDLL(None).malloc_trim(0)
+
+
+def load(fd: int) -> None:
+    """In a template."""
+    if (key := _key(fd)) not in _loaded:
+        _loaded[key] = None
+        with suppress(Exception):  # each worker then loads it, and meets the error
+            _loaded[key] = _Loaded(fd)
+        _tidy()
+
+
+def unload(key: bytes) -> None:
+    """In a template."""
+    if _loaded.pop(key, None) is not None:
+        gc.unfreeze()
+        gc.collect()
+        _tidy()
 
 
 def objects_at(places: list[int], fd: int, find_class: FindClass) -> dict[int, object]:

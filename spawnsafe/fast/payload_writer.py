@@ -75,8 +75,9 @@ class PayloadWriter:
         if not all(are_whole) or self._references.has_run_hooks:
             bulk.forget_check(self._process)
         popen: Any = spawning_popen()
-        if hasattr(popen, "bulk_files"):  # a template's
-            popen.bulk_files.update(part.use.bulk.file for part in parts if part.named)
+        for part in parts:
+            if part.named and hasattr(popen, "template"):
+                popen.template.keep_loaded(part.use.bulk)
         return [(part.use.bulk.file, list(part.named)) if part.named else None for part in parts]
 
     def _store(self) -> list[Copy]:

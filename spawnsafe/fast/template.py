@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import pickle
 import socket
 import sys
 import tempfile
@@ -23,6 +24,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
+
+    from spawnsafe.fast.bulk import Bulk
 
 _MOST_BULKS = 64
 
@@ -53,7 +56,7 @@ class Template:
     def _tell(self, message: object) -> None:
         if self._has_channel() and self.is_alive():  # the program may have made SIGPIPE fatal
             with suppress(OSError):
-                self._channel.send(message)
+                self._channel.send_bytes(pickle.dumps(message))
 
     def ask_for(self, modules: list[str]) -> bool:
         """Has it import these, unless it has been asked for others than the first of them."""
@@ -78,8 +81,13 @@ class Template:
             self.stop()
             return False
         self._tell(True)
-        self._channel.close()
         return True
+
+    def keep_loaded(self, bulk: Bulk) -> None:
+        """Until the bulk is gone here."""
+        if bulk.file not in self.bulk_files:
+            self.bulk_files.add(bulk.file)
+            weakref.finalize(bulk.file, self._tell, bulk.key).atexit = False
 
     def _launch(self, channel: int) -> None:
         """Starts the template, on a socket that only this process can reach.
@@ -132,7 +140,7 @@ class Template:
         """
         pid, self.server._forkserver_pid = self.server._forkserver_pid, None
         if pid is not None:
-            if not self._channel.closed and not self._has_channel():
+            if not self._has_channel():
                 self._channel._handle = None  # type: ignore[attr-defined]
                 return None
             self._channel.close()
@@ -151,7 +159,7 @@ class Popen(popen_forkserver.Popen):
     _fds: list[int]
 
     def __init__(self, process: Any, template: Template, method: str) -> None:
-        self._template, self.method, self.bulk_files = template, method, template.bulk_files
+        self.template, self.method = template, method
         super().__init__(process)
 
     def worker_setup(self) -> Callable[[], None]:
@@ -176,9 +184,9 @@ class Popen(popen_forkserver.Popen):
         with ours, theirs:
             for at in range(0, len(self._fds), FDS_PER_MESSAGE):
                 socket.send_fds(ours, [b"."], self._fds[at : at + FDS_PER_MESSAGE])
-            files = list(self.bulk_files)[:_MOST_BULKS]
+            files = list(self.template.bulk_files)[:_MOST_BULKS]
             fds = [theirs.fileno(), *(file.fd for file in files if file.is_open())]
-            self.sentinel, pipe = self._template.server.connect_to_new_process(fds)
+            self.sentinel, pipe = self.template.server.connect_to_new_process(fds)
         self.finalizer = util.Finalize(self, util.close_fds, (pipe, self.sentinel))  # type: ignore[attr-defined]
         with open(pipe, "wb", closefd=False) as file:
             file.write(buffer.getbuffer())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import gc
 import os
+import selectors
 import socket
 import sys
 import weakref
@@ -91,7 +92,7 @@ def _patch_exits() -> None:
     forkserver.atexit = SimpleNamespace(_clear=int, _run_exitfuncs=int, register=id)  # type: ignore[attr-defined]
 
 
-def _patch_requests() -> None:
+def _patch_requests(channel: connection.Connection) -> None:
     """After the server's own descriptors come a socket with the worker's, and the files of the bulks."""
     server: Any = forkserver
     reduction, source = server.reduction, -1
@@ -100,13 +101,14 @@ def _patch_requests() -> None:
         nonlocal source
         fds: list[int] = reduction.recvfds(*args)
         source, *bulks = fds[_SERVERS_FDS:]
-        bulk_reader.keep_only(bulks)
         for fd in bulks:
+            bulk_reader.load(fd)
             os.close(fd)
         return fds[: _SERVERS_FDS + 1]
 
     def fork() -> int:
         if (pid := os.fork()) == 0:
+            channel.close()
             with socket.socket(fileno=source) as parent:
                 parent.setblocking(True)
                 while fds := socket.recv_fds(parent, 1, preloading.FDS_PER_MESSAGE)[1]:
@@ -116,19 +118,41 @@ def _patch_requests() -> None:
     server.reduction, server.os.fork = SimpleNamespace(**{**vars(reduction), "recvfds": recvfds}), fork
 
 
+def _patch_waiting(channel: connection.Connection) -> None:
+    """The server also waits for the keys of bulks that its parent no longer has."""
+
+    class Selector(selectors.PollSelector):
+        def __init__(self) -> None:
+            super().__init__()
+            self.register(channel, selectors.EVENT_READ)
+
+        def select(self, timeout: float | None = None) -> list[Any]:
+            ready = super().select(timeout)
+            others = [each for each in ready if each[0].fileobj is not channel]
+            if len(others) < len(ready):
+                try:
+                    bulk_reader.unload(channel.recv())
+                except (EOFError, OSError):
+                    self.unregister(channel)
+            return others
+
+    forkserver.selectors = SimpleNamespace(**{**vars(selectors), "DefaultSelector": Selector})  # type: ignore[attr-defined]
+
+
 def warm_up(configure: object, argv: list[str], channel: int) -> None:
     """Imports what the parent asks for, and reports. It ends the process unless that is all good."""
     output = preloading.HeldOutput()
     _report_real_parent()
     gc.disable()
-    with connection.Connection(channel) as parent:
-        report = _import_all(_orders(parent), argv)
-        try:
-            parent.send(report)
-            if report.fault or not parent.recv():  # whether it is used
-                preloading.end()
-        except (EOFError, OSError, KeyboardInterrupt):
+    os.set_inheritable(channel, False)
+    parent = connection.Connection(channel)
+    report = _import_all(_orders(parent), argv)
+    try:
+        parent.send(report)
+        if report.fault or not parent.recv():  # whether it is used
             preloading.end()
+    except (EOFError, OSError, KeyboardInterrupt):
+        preloading.end()
     output.release()
     # What every worker imports, whatever it does.
     import multiprocessing.pool
@@ -151,7 +175,8 @@ def warm_up(configure: object, argv: list[str], channel: int) -> None:
     gc.freeze()  # or each worker's collector would touch, and so copy, every page
     gc.enable()
     _patch_exits()
-    _patch_requests()
+    _patch_requests(parent)
+    _patch_waiting(parent)
 
 
 def become_worker(streams: dict[int, preloading.Inherited], variables: dict[str, str]) -> None:

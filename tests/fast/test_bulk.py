@@ -5,11 +5,9 @@ import pytest
 from spawnsafe.fast import plain_data
 
 
-def test_workers_get_what_they_do_without_it(run):
+def test_each_change_reaches_the_next_worker(run):
     run.library("heavy", "")
-    expected = run("changing_data.py", "--fix").out.splitlines()
-    assert len(set(expected)) == 8
-    run("changing_data.py", "--fix", "--fast").printed(*expected)
+    run("changing_data.py", "--fix", "--fast").printed(*["True"] * 7, "1 2")
 
 
 @pytest.mark.linux
@@ -30,17 +28,39 @@ def test_the_template_loads_it_once_and_runs_no_hook(run):
             for each in plain + hooked:
                 each.name = "name"
             arguments = (results := mp.SimpleQueue()), plain, hooked
-            with mp.Pool(2, tell, arguments):
+            with mp.Pool(4, tell, arguments):
                 from spawnsafe.fast import bulk
                 bulk.Bulk = None
                 with mp.Pool(2, tell, arguments):
-                    print([is_right for _, is_right in {results.get() for _ in range(4)}])
+                    print([is_right for _, is_right in {results.get() for _ in range(6)}])
         else:
             from spawnsafe.fast import bulk_reader
             bulk_reader._opened = None
         """,
         "--fast",
     ).printed("[True]").quietly()
+
+
+@pytest.mark.linux
+def test_the_template_lets_go_of_it_when_the_parent_does(run):
+    run.library("heavy", "")
+    run(
+        """
+        import gc, heavy, psutil
+        def size():
+            return max(child.memory_info().rss for child in psutil.Process().children()) >> 20
+        if __name__ == "__main__":
+            with mp.Pool(4, len, ([str(n) * 5000 for n in range(1000, 4000)] * 4,)) as pool:
+                pool.apply(int)
+                loaded = size()
+            del pool
+            gc.collect()
+            while size() > loaded - 40:
+                time.sleep(0.01)
+            print("freed")
+        """,
+        "--fast",
+    ).printed("freed")
 
 
 def test_a_failed_load_is_explained_as_without_it(run):
@@ -53,7 +73,7 @@ def test_a_failed_load_is_explained_as_without_it(run):
         if __name__ == "__main__":
             holder, broken = types.SimpleNamespace(), Broken()
             holder.rows, holder.part, broken.size = [{"part": n} for n in range(5000)], broken, 1
-            with mp.Pool(2, id, (holder,)) as pool:
+            with mp.Pool(4, id, (holder,)) as pool:
                 pool.apply(int)
         """,
         "--fast",
@@ -69,7 +89,7 @@ def test_addresses_are_read_rightly():
 @pytest.mark.needs("numpy", "torch")
 def test_small_arrays_and_tensors_are_current_and_keep_their_views(run):
     run("changing_arrays.py", "--fix", "--fast").printed(
-        "(5400, (4,), torch.Size([4]), '7', 50, 50, 50, 50)",
+        *["(5400, (4,), torch.Size([4]), '7', 50, 50, 50, 50)"] * 2,
         "(5402, (4,), torch.Size([4]), '7', 50, 50, 50, 50)",
         "(5402, (2, 2), torch.Size([4]), '7', 50, 50, 50, 50)",
         "(5406, (2, 2), torch.Size([4]), '7', 50, 50, 50, 50)",

@@ -22,6 +22,7 @@ if __name__ == "__main__":
     views, TAIL = (arrays[1][1:], torch.from_numpy(arrays[2][1:]), tensors[1][1:]), arrays[3][1:]
     for change in (
         lambda: None,
+        lambda: None,
         lambda: arrays[599].fill(2),
         lambda: arrays[9].resize((2, 2)),
         lambda: tensors[299].data.add_(1),

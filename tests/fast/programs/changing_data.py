@@ -1,4 +1,4 @@
-"""Sends large plain data to one pool after another, with a small change before each."""
+"""Sends large plain data to one worker after another, with a small change before each."""
 
 import dataclasses
 import hashlib
@@ -46,25 +46,31 @@ class Counting:
         return int, ()
 
 
-def tell(results, *arguments):
-    data = arguments[-1]
+def describe(data):
     text = repr((data.rows, data.samples, data.pairs))
     aliases = (
         data.current is data.rows[3],
         data.padding is data.rows[0]["text"],
         data.rows[0]["kind"] is UNKNOWN,
     )
-    dropped = weakref.ref(data.samples.pop())
-    results.put((hashlib.sha256(text.encode()).hexdigest(), *aliases, dropped()))
+    return hashlib.sha256(text.encode()).hexdigest(), aliases, data.rows[3]["label"], data.rows[4]["label"]
+
+
+def tell(results, *arguments):
+    description, dropped = describe(data := arguments[-1]), weakref.ref(data.samples.pop())
+    results.put((description, dropped()))
 
 
 def send(*arguments):
-    with multiprocessing.Pool(2, tell, (results := multiprocessing.SimpleQueue(), *arguments)):
-        print(sorted(results.get() for _ in range(2)))
+    results = multiprocessing.SimpleQueue()
+    (worker := multiprocessing.Process(target=tell, args=(results, *arguments))).start()
+    worker.join()
+    return results.get()
 
 
-if __name__ == "__main__":
+def main():
     data = Dataset()
+    send(data)
     for change in (
         lambda: None,
         lambda: data.rows[2400].update(label=True),
@@ -75,5 +81,9 @@ if __name__ == "__main__":
         lambda: data.rows.__setitem__(3, dict(data.rows[3])),
     ):
         change()
-        send(data)
-    send(data.rows[3], Counting(data), data)
+        print(send(data) == (describe(data), None))
+    print(*send(data.rows[3], Counting(data), data)[0][2:])
+
+
+if __name__ == "__main__":
+    main()
