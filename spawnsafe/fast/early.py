@@ -22,7 +22,6 @@ if TYPE_CHECKING:
 
 _LARGE = 20  # entries in the folder of a package whose import is likely to take a while
 _MOST_SECONDS = 0.25  # to spend on reading the program again and again
-_CHOICES = (b"spawn", b"forkserver", b"start_method", b"get_context", b"multiprocessing_context")
 
 
 def _is_large(file: object) -> bool:
@@ -32,14 +31,14 @@ def _is_large(file: object) -> bool:
 
 
 def _may_spawn() -> bool:
-    """Whether that is the default, or the script seems to choose a start method."""
+    """Whether that is the default, or the script or its arguments name such a start method."""
     default: Any = context._default_context
     method = (default._actual_context or default._default_context).get_start_method()
     if method == "spawn" or (method == "forkserver" and not fork_server.is_warm_already()):
         return True
     with open(module_vars(sys.modules["__main__"]).get("__file__", ""), "rb") as script:
-        text = script.read().replace(b"spawnsafe", b"")
-    return any(word in text for word in _CHOICES)
+        text = script.read() + os.fsencode(" ".join(sys.argv[1:]))
+    return b"spawn" in text.replace(b"spawnsafe", b"") or b"forkserver" in text
 
 
 def _is_programs_import() -> bool:
