@@ -54,7 +54,9 @@ def stays_own(
     own: list[Path] = []
     numbers: list[Path] = []
     along: list[Writes] = []  # what is written along with something that the worker does for itself
-    travelling: list[Writes] = []  # by the set-ups whose run-once flags travel
+    flags: dict[
+        Path, Writes | None
+    ] = {}  # the run-once ones; those that travel with what their set-ups write
     references = {path: comparison.rows[path[-1][0]][3].get(path[-1][1], MISSING) for path in paths}
     lacking = _Differences((path for path in paths if node_of(references[path]) in incomplete), code)
     data = _Differences((p for p in paths if type(references[p]) is tuple or _is_item(p, comparison)), code)
@@ -67,8 +69,9 @@ def stays_own(
             loads_data = any(code.steps(each) != code.steps(path) for each in data.written_by(writes))
             is_whole = not (by_name or lacking.written_by(writes))
             if is_whole and run_once.has_travelled(set_up, settings, names, loads_data=loads_data):
-                travelling.append(writes)
+                flags[path] = writes
             else:
+                flags[path] = None
                 along.append(writes)
                 own.append(path)
         elif node_of(reference) in incomplete and code.can_make(path):
@@ -88,19 +91,26 @@ def stays_own(
         elif by_name and (code.writes(path) or code.library_writes(path)):
             own.append(path)
     matched = [path for path in paths if path[-1][0] in comparison.own_parts]
-    return _with_companions(own, along, travelling, matched, code), numbers
+    return _with_companions(own, along, flags, matched, code), numbers
 
 
 def _with_companions(
-    own: list[Path], along: list[Writes], travelling: list[Writes], matched: list[Path], code: WorkersCode
+    own: list[Path],
+    along: list[Writes],
+    flags: dict[Path, Writes | None],
+    matched: list[Path],
+    code: WorkersCode,
 ) -> list[Path]:
     """Adds the differences that make sense only together with those that are undone."""
-    left, undone = _Differences(matched if along or travelling else (), code), list(own)
+    travelling = {flag: writes for flag, writes in flags.items() if writes}
+    left = _Differences((path for path in matched if path not in flags) if along or travelling else (), code)
+    undone = [path for path in own if path not in flags]
     while undone or along:
-        # A flag and its data go together, also where one of them is undone for another's sake.
-        for each in list(filter(_Differences(undone, code).written_by, travelling)):
-            travelling.remove(each)
-            along.append(each)
+        # A flag goes with its data, also where that is undone for another's sake.
+        is_affected = _Differences(undone, code).written_by
+        for flag in [flag for flag, writes in travelling.items() if is_affected(writes)]:
+            own.append(flag)
+            along.append(travelling.pop(flag))
         undone, along = [path for writes in along for path in left.written_by(writes, take=True)], []
         own += undone
     containers = {path[:-1]: path for path in own}.values()
