@@ -224,7 +224,8 @@ class Selection:
             is_wanted = may_be_read and (self._start.later or self._is_named_at_start(owner, name))
             if not is_wanted or self._start.in_payload([value]):
                 walker.objects[id(value)] = value
-                walker.rows.setdefault(id(value), (table.WITHHELD, layout(type(value))[0], None, {}))
+                walker.stubs[id(value)] = table.WITHHELD, layout(type(value))[0], None, {}
+                walker.rows.setdefault(id(value), walker.stubs[id(value)])
                 parts[name] = (id(value),)
                 return
             reference, is_large = walker.walk(value, sys.maxsize, opened=True), True

@@ -95,6 +95,7 @@ class Walker:
         self.new: list[int] = []  # the rows that the latest value added
         self.new_classes: list[type] = []  # which are among them, but are left to the caller to fill in
         self.set_aside: set[int] = set()  # the rows of values that are not sent at the start
+        self.stubs: dict[int, Row] = {}  # the rows of values that were too large to walk
         self.met_set_aside = False  # whether the latest value holds one of them
         self._fix, self._has_met_immovable = fix, False
         self._plain_classes: set[type] = set()
@@ -130,6 +131,8 @@ class Walker:
         for node in self.new:
             for known in (self.rows, self._references, self.blocks):
                 known.pop(node, None)
+            if node in self.stubs:  # a global still refers to it
+                self.rows[node] = self.stubs[node]
         self.new, self.new_classes = [], []
 
     def _spend(self, atoms: int) -> None:
