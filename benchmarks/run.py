@@ -17,6 +17,7 @@ SECTIONS = {
         in_process.messages,
         whole_programs.small_tasks,
         whole_programs.workers,
+        whole_programs.real_package,
     ),
     "diagnosis": ("Diagnosis", in_process.diagnosis),
     "repair": ("Repair", in_process.repair),

@@ -109,6 +109,22 @@ def workers():
                     )
 
 
+def real_package():
+    with tempfile.TemporaryDirectory() as folder:
+        write_project(folder, 0, "")
+        Path(folder, "project.py").write_text("import networkx\ndef work():\n    networkx.path_graph(5)\n")
+        ours = [*RUN, "--package", "networkx"]
+        modes = {"explain": ours, "fix": [*ours, "--fix"], "plain": []}
+        times = race(
+            {mode: self_timed(*words, "starts.py", "first", cwd=folder) for mode, words in modes.items()}, 3
+        )
+        for mode in ("explain", "fix"):
+            yield (
+                f"Start and join, first worker, NetworkX as the program, {mode} mode",
+                {"spawnsafe": times[mode], "plain spawn": times["plain"]},
+            )
+
+
 def small_tasks():
     modes = {"explain": RUN, "fix": [*RUN, "--fix"], "plain": []}
     for route in ("Pool", "executor", "Pipe"):
