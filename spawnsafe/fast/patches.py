@@ -14,14 +14,14 @@ if TYPE_CHECKING:
     from multiprocessing.process import BaseProcess
     from typing import Any
 
-    from spawnsafe.fast.payload_writer import PayloadWriter
+    from spawnsafe.fast.payload.payload_writer import PayloadWriter
     from spawnsafe.hooks.patching import Patches
 
 
 def payload_writer(process: BaseProcess) -> PayloadWriter | None:
     if not settings.fast:
         return None
-    from spawnsafe.fast.payload_writer import PayloadWriter
+    from spawnsafe.fast.payload.payload_writer import PayloadWriter
 
     return PayloadWriter(process)
 

@@ -11,8 +11,9 @@ from contextlib import nullcontext
 from functools import partial
 from multiprocessing import spawn
 
-from spawnsafe.fast import bulk, fork_server
-from spawnsafe.fast.imports import Preload, heaviest
+from spawnsafe.fast import fork_server
+from spawnsafe.fast.payload import bulk
+from spawnsafe.fast.preload.imports import Preload, heaviest
 from spawnsafe.hooks.start import parent
 from spawnsafe.send import leases, roots
 from spawnsafe.system import cpython, hash_seed, settings
@@ -22,7 +23,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from spawnsafe.fast.template import Template
+    from spawnsafe.fast.template.template import Template
 
 _MOST_TEMPLATES = 3
 _WORTH_A_TEMPLATE = 3  # with no package to import, it takes about this many workers to pay for one
@@ -61,7 +62,7 @@ def _template_for(modules: list[str]) -> Template | None:
         is_enough = best and {name.partition(".")[0] for name in modules} <= best.report.packages
         if is_enough or len(_templates) >= _MOST_TEMPLATES:
             return best
-        from spawnsafe.fast.template import Template
+        from spawnsafe.fast.template.template import Template
 
         if (_early and (template := _early.pop()).finish(modules)) or (template := Template()).finish(
             modules
@@ -89,7 +90,7 @@ def warm_early(importing: str | None) -> bool:
         return True
     with _choosing:
         if not _early:
-            from spawnsafe.fast.template import Template
+            from spawnsafe.fast.template.template import Template
 
             with hash_seed.passed_on() if settings.fix else nullcontext():
                 _early.append(Template(is_early=True))
@@ -145,7 +146,7 @@ def _start(process: Any, method: str, original: Any) -> Any:
     is_slow = heaviest(preload.modules, template.report.packages if template else set())
     if not (is_slow and method == "spawn" and cpython.supports(cpython.SPARES)):
         return start(process)
-    from spawnsafe.fast import spares
+    from spawnsafe.fast.spares import spares
 
     return spares.start(process, preload.modules, start)
 

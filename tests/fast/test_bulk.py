@@ -2,7 +2,7 @@
 
 import pytest
 
-from spawnsafe.fast import plain_data
+from spawnsafe.fast.payload import plain_data
 
 
 def test_each_change_reaches_the_next_worker(run):
@@ -29,12 +29,12 @@ def test_the_template_loads_it_once_and_runs_no_hook(run):
                 each.name = "name"
             arguments = (results := mp.SimpleQueue()), plain, hooked
             with mp.Pool(4, tell, arguments):
-                from spawnsafe.fast import bulk
+                from spawnsafe.fast.payload import bulk
                 bulk.Bulk = None
                 with mp.Pool(2, tell, arguments):
                     print([is_right for _, is_right in {results.get() for _ in range(6)}])
         else:
-            from spawnsafe.fast import bulk_reader
+            from spawnsafe.fast.payload import bulk_reader
             bulk_reader._opened = None
         """,
         "--fast",

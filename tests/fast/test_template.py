@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from spawnsafe.fast import exit_handlers
+from spawnsafe.fast.template import exit_handlers
 
 
 @pytest.mark.unmeasured

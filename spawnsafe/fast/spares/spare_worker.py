@@ -14,8 +14,9 @@ import time
 from contextlib import suppress
 from multiprocessing import connection, reduction
 
-from spawnsafe.fast import free_memory, preloading
-from spawnsafe.fast.payload_reader import BEGIN
+from spawnsafe.fast.payload.payload_reader import BEGIN
+from spawnsafe.fast.preload import preloading
+from spawnsafe.fast.spares import free_memory
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -44,7 +44,7 @@ class _Unpickler(pickle.Unpickler):
 def _resolve(bulks: list[Any], reference: tuple, find_class: Any) -> object:
     number, place, *_ = reference
     if type(bulks[number]) is tuple:
-        from spawnsafe.fast.bulk_reader import objects_at
+        from spawnsafe.fast.payload.bulk_reader import objects_at
 
         file, places = bulks[number]
         bulks[number] = objects_at(places, file.fd, find_class)

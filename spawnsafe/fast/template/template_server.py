@@ -12,8 +12,10 @@ import weakref
 from multiprocessing import connection, forkserver
 from types import FunctionType, SimpleNamespace
 
-from spawnsafe.fast import bulk_reader, fast_exit, fork_safety, library_threads, preloading
-from spawnsafe.fast.randomness import Generators
+from spawnsafe.fast.payload import bulk_reader
+from spawnsafe.fast.preload import preloading
+from spawnsafe.fast.template import fast_exit, fork_safety, library_threads
+from spawnsafe.fast.template.randomness import Generators
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -160,7 +162,7 @@ def warm_up(configure: object, argv: list[str], channel: int) -> None:
     import multiprocessing.synchronize  # noqa: F401
     import pkgutil  # noqa: F401
 
-    import spawnsafe.fast.payload_reader
+    import spawnsafe.fast.payload.payload_reader
     import spawnsafe.hooks.pool.patches
     import spawnsafe.hooks.queue
     import spawnsafe.hooks.start.worker

@@ -17,7 +17,7 @@ import weakref
 from itertools import compress, filterfalse
 from types import AsyncGeneratorType, CoroutineType, GeneratorType
 
-from spawnsafe.fast import exit_handlers
+from spawnsafe.fast.template import exit_handlers
 from spawnsafe.program.ownership import class_module, defining_class, module_of
 
 TYPE_CHECKING = False

@@ -11,8 +11,9 @@ import threading
 from contextlib import suppress
 from multiprocessing import util
 
-from spawnsafe.fast import free_memory, payload_writer
-from spawnsafe.fast.spare import Spare, drop
+from spawnsafe.fast.payload import payload_writer
+from spawnsafe.fast.spares import free_memory
+from spawnsafe.fast.spares.spare import Spare, drop
 from spawnsafe.system.weakly import at_fork
 
 TYPE_CHECKING = False

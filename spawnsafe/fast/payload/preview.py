@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 from types import FrameType, FunctionType, GeneratorType, ModuleType
 
-from spawnsafe.fast.plain_data import CONTAINERS
+from spawnsafe.fast.payload.plain_data import CONTAINERS
 from spawnsafe.kinds.arrays import is_array
 from spawnsafe.program.ownership import ATOMS, class_module
 

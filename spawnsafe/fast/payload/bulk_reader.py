@@ -17,7 +17,7 @@ from collections import deque
 from contextlib import contextmanager, suppress
 from itertools import repeat
 
-from spawnsafe.fast.layouts import layout_of, set_class, stand_in
+from spawnsafe.fast.payload.layouts import layout_of, set_class, stand_in
 from spawnsafe.system import collector
 
 TYPE_CHECKING = False

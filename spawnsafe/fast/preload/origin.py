@@ -7,7 +7,7 @@ import sys
 from contextlib import suppress
 from multiprocessing import spawn
 
-from spawnsafe.fast import environment
+from spawnsafe.fast.preload import environment
 
 _STATUS_FIELDS = ("Umask", "Uid", "Gid", "Groups", "Cpus_allowed:", "SigIgn", "SigBlk")
 

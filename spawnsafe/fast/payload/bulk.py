@@ -17,11 +17,11 @@ from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
 from operator import itemgetter
 
-from spawnsafe.fast import plain_arrays
-from spawnsafe.fast.bulk_reader import KEY_SIZE
-from spawnsafe.fast.pickling_hooks import is_registered
-from spawnsafe.fast.plain_data import NUMBERS, NotPlain, Survey
-from spawnsafe.fast.preview import is_long, near
+from spawnsafe.fast.payload import plain_arrays
+from spawnsafe.fast.payload.bulk_reader import KEY_SIZE
+from spawnsafe.fast.payload.pickling_hooks import is_registered
+from spawnsafe.fast.payload.plain_data import NUMBERS, NotPlain, Survey
+from spawnsafe.fast.payload.preview import is_long, near
 from spawnsafe.hooks.start.inheritance import is_asked_by_name
 from spawnsafe.kinds.arrays import bases, is_array
 from spawnsafe.kinds.classify import is_private

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from spawnsafe.fast.layouts import HOOKS
+from spawnsafe.fast.payload.layouts import HOOKS
 from spawnsafe.kinds.table import kinds_of
 from spawnsafe.program.ownership import class_module, is_users_module, module_of, mro
 

@@ -11,9 +11,10 @@ from contextlib import suppress
 from functools import partial
 from multiprocessing import connection, context, reduction, spawn, util
 
-from spawnsafe.fast import environment, spare_worker
-from spawnsafe.fast.origin import Origin
-from spawnsafe.fast.preloading import FDS_PER_MESSAGE, Inherited, WarmUpReport
+from spawnsafe.fast.preload import environment
+from spawnsafe.fast.preload.origin import Origin
+from spawnsafe.fast.preload.preloading import FDS_PER_MESSAGE, Inherited, WarmUpReport
+from spawnsafe.fast.spares import spare_worker
 from spawnsafe.hooks.start import boot_code
 
 if sys.platform == "win32":

@@ -18,8 +18,8 @@ from functools import partial
 from itertools import chain, compress, repeat
 from operator import attrgetter, is_
 
-from spawnsafe.fast import plain_arrays
-from spawnsafe.fast.layouts import SPECIAL_SLOTS, layout_of
+from spawnsafe.fast.payload import plain_arrays
+from spawnsafe.fast.payload.layouts import SPECIAL_SLOTS, layout_of
 from spawnsafe.kinds.table import kinds_of
 from spawnsafe.program.ownership import class_attribute, class_module, dotted_name
 
@@ -28,8 +28,8 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from spawnsafe.fast.layouts import Layout
-    from spawnsafe.fast.plain_arrays import Contents, Reader
+    from spawnsafe.fast.payload.layouts import Layout
+    from spawnsafe.fast.payload.plain_arrays import Contents, Reader
 
 NUMBERS = frozenset({type(None), bool, int, float})  # pickle does not keep their identity
 _FACTORIES = frozenset(map(id, (None, int, float, str, list, tuple, set, dict)))

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import lru_cache
 from importlib.util import resolve_name
 
-from spawnsafe.fast.harmless import Scope, dotted
+from spawnsafe.fast.preload.harmless import Scope, dotted
 from spawnsafe.program import reimport
 from spawnsafe.program.modules import is_program_module
 from spawnsafe.program.ownership import (
@@ -32,7 +32,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterable
 
-    from spawnsafe.fast.bulk import Bulk
+    from spawnsafe.fast.payload.bulk import Bulk
 
 _HEAVY = 100  # modules in a package whose import is worth a word to the user, or a spare worker
 

@@ -7,11 +7,11 @@ import sys
 from io import BytesIO
 from multiprocessing.reduction import ForkingPickler
 
-from spawnsafe.fast import bulk
-from spawnsafe.fast.bulk_references import References
-from spawnsafe.fast.payload_reader import FileReader, PayloadReader
-from spawnsafe.fast.pickling_hooks import runs_hooks
-from spawnsafe.fast.preview import near
+from spawnsafe.fast.payload import bulk
+from spawnsafe.fast.payload.bulk_references import References
+from spawnsafe.fast.payload.payload_reader import FileReader, PayloadReader
+from spawnsafe.fast.payload.pickling_hooks import runs_hooks
+from spawnsafe.fast.payload.preview import near
 from spawnsafe.kinds.store import Copy, segments_to_offer, store
 from spawnsafe.send import leases
 from spawnsafe.system.anonymous import AnonymousFile

@@ -14,10 +14,10 @@ from functools import partial
 from multiprocessing import connection, context, forkserver, popen_forkserver, reduction, spawn, util
 from types import FunctionType, SimpleNamespace
 
-from spawnsafe.fast import environment
-from spawnsafe.fast.origin import Origin
-from spawnsafe.fast.preloading import FDS_PER_MESSAGE, Inherited, WarmUpReport
-from spawnsafe.fast.template_server import become_worker, warm_up
+from spawnsafe.fast.preload import environment
+from spawnsafe.fast.preload.origin import Origin
+from spawnsafe.fast.preload.preloading import FDS_PER_MESSAGE, Inherited, WarmUpReport
+from spawnsafe.fast.template.template_server import become_worker, warm_up
 from spawnsafe.hooks.start import boot_code
 
 TYPE_CHECKING = False
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from spawnsafe.fast.bulk import Bulk
+    from spawnsafe.fast.payload.bulk import Bulk
 
 _MOST_BULKS = 64
 

@@ -5,14 +5,14 @@ Pickle takes each object as it is when first met. A hook such as `__getstate__` 
 
 from __future__ import annotations
 
-from spawnsafe.fast.pickling_hooks import runs_hooks
-from spawnsafe.fast.plain_data import NUMBERS
+from spawnsafe.fast.payload.pickling_hooks import runs_hooks
+from spawnsafe.fast.payload.plain_data import NUMBERS
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from spawnsafe.fast.bulk import Use
+    from spawnsafe.fast.payload.bulk import Use
 
 _MOST_CHECKS = 2  # in one payload
 

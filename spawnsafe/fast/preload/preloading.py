@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 from multiprocessing import current_process
 
-from spawnsafe.fast import environment
+from spawnsafe.fast.preload import environment
 from spawnsafe.program.ownership import MAIN_NAMES, is_users_module
 from spawnsafe.system.anonymous import AnonymousFile
 

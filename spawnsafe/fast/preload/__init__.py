@@ -1,0 +1,1 @@
+"""Which packages a template or a spare may import ahead, and when those imports go stale."""

@@ -1,0 +1,1 @@
+"""Spawned interpreters that wait to become workers, where there is no template."""

@@ -1,0 +1,1 @@
+"""The warm fork server that workers are forked from, on Linux."""
