@@ -12,7 +12,7 @@ import sys
 from spawnsafe.kinds.kind import PER_PROCESS, Kind, SendContext, Unmovable, fails_alone
 from spawnsafe.program.ownership import dotted_name, is_users_class, own_attributes
 from spawnsafe.system import appending
-from spawnsafe.system.handover import Descriptor
+from spawnsafe.system.handover import Descriptor, written
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -189,6 +189,8 @@ def _wrap_text(buffer: Any, settings: tuple, position: int | None, attributes: d
     vars(text).update(attributes)
     if position is not None:
         text.seek(position)
+    elif text.writable():
+        written.add(text)
     return text
 
 

@@ -6,6 +6,7 @@ import os
 import sys
 from contextlib import ExitStack, contextmanager, suppress
 from multiprocessing import context, reduction
+from weakref import WeakSet
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -54,6 +55,16 @@ def release_held() -> None:
 
     for file in _held.pop(get_ident(), ()):
         file.close()
+
+
+written: WeakSet[Any] = WeakSet()  # the carried text files, which may hold an unfinished line
+
+
+def flush_written() -> None:
+    """A worker may end without closing its files, as those of a fork server do."""
+    for file in list(written):
+        with suppress(OSError, ValueError):
+            file.flush()
 
 
 class DryRunPopen:

@@ -87,6 +87,7 @@ def test_addresses_are_read_rightly():
 
 @pytest.mark.linux  # elsewhere each worker would import torch
 @pytest.mark.needs("numpy", "torch")
+@pytest.mark.unmeasured  # NumPy refuses to resize under a tracer
 def test_small_arrays_and_tensors_are_current_and_keep_their_views(run):
     run("changing_arrays.py", "--fix", "--fast").printed(
         *["(5400, (4,), torch.Size([4]), '7', 50, 50, 50, 50)"] * 2,

@@ -10,7 +10,7 @@ def test_a_worker_has_what_it_has_under_fork(run, method):
     )
 
 
-def test_a_buffered_line_is_written_once(run):
+def test_a_buffered_line_is_written_once(run, afresh):
     """A forked worker would have a copy of the buffer."""
     run(
         """
@@ -25,6 +25,7 @@ def test_a_buffered_line_is_written_once(run):
             print(open("out.txt").read())
         """,
         "--fix",
+        method=afresh,
     ).printed("before worker after")
 
 

@@ -13,7 +13,7 @@ from spawnsafe.hooks.patching import hide_our_frames
 from spawnsafe.hooks.start import cost
 from spawnsafe.send.streams import Recording
 from spawnsafe.state import imports
-from spawnsafe.system import packages, said, settings
+from spawnsafe.system import handover, packages, said, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -62,8 +62,8 @@ def boot_fork_server(configure: Configure, mode: dict[str, object]) -> None:
     spawn.import_main_path = import_main_path  # type: ignore[assignment]
 
 
-def _explain_errors_of(process: Any) -> None:
-    """Adds a note to an error that ends the worker, if spawning is its likely cause."""
+def _surround_run(process: Any) -> None:
+    """Adds a note to an error that spawning has likely caused, and flushes the carried files at the end."""
 
     def run() -> None:
         del process.run
@@ -75,6 +75,8 @@ def _explain_errors_of(process: Any) -> None:
             worker_errors.add_note(error)
             hide_our_frames(error)
             raise
+        finally:
+            handover.flush_written()
 
     if "run" not in vars(process):
         process.run = run
@@ -158,7 +160,7 @@ class Startup:
 
             report_internal_error(fault)
         cost.add(imported - self._began, time.monotonic() - imported)
-        _explain_errors_of(process)
+        _surround_run(process)
         return process
 
     def _discard_payload(self, pipe: Any) -> None:

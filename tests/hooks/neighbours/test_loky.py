@@ -74,5 +74,6 @@ def test_what_cannot_be_loaded_is_repaired_or_explained(run):
 
 
 @pytest.mark.needs("numpy")
+@pytest.mark.unmeasured  # coverage.py replaces the os._exit that it sends
 def test_the_multiprocessing_backend_is_a_pool_like_any_other(run):
     run("joblib_pool.py", "--fix").printed("['memmap']", "TypeError", "TransferError", "TimeoutError")

@@ -57,6 +57,7 @@ def test_a_start_shares_what_fork_would_and_dill_would_copy(run):
     run(source, "--fix").printed("spawn (True, False) parent worker")
 
 
+@pytest.mark.unmeasured  # coverage.py replaces the os._exit that it sends
 def test_nothing_is_waited_for_in_vain(run):
     run("unloadable.py", "--fix", args=["multiprocess"]).printed(
         "Short", "KeyError", "KeyError", "TransferError", "TimeoutError", "TransferError", "TypeError"
