@@ -40,7 +40,7 @@ def _installed_in(folder: str) -> set[str]:
     names: set[str] = set()
     with suppress(OSError):
         for each in filter(lambda name: name.endswith(".dist-info"), os.listdir(folder)):
-            with open(os.path.join(folder, each, "RECORD"), encoding="utf-8") as record:
+            with open(os.path.join(folder, each, "RECORD"), encoding="utf-8", errors="replace") as record:
                 names.update(line.partition(",")[0].partition("/")[0] for line in record)
     return names
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 from functools import partial
 
 from spawnsafe.program import namespaces, tokens
+from spawnsafe.program.ownership import is_users_file
 from spawnsafe.state.top_level import COMPILED_WRITERS, TopLevel, announce_writes
 from spawnsafe.system import audit, settings
 from spawnsafe.system.loaders import find_with
@@ -143,10 +144,13 @@ class Imports:
         except Warning:  # which the program has made an error
             raise
         except Exception as fault:
+            import traceback
+
             from spawnsafe.report.errors import TransferError
             from spawnsafe.report.internal import report_internal_error
 
-            if not isinstance(fault, TransferError):
+            files = (frame.f_code.co_filename for frame, _ in traceback.walk_tb(fault.__traceback__))
+            if not isinstance(fault, TransferError) and not any(map(is_users_file, files)):
                 report_internal_error(fault)
             if self.fix:
                 raise
