@@ -11,7 +11,8 @@ NOT_FOR_APPS = {"__main__", "cli", "runner", "startup", "variables", "pytest_plu
 
 
 def test_a_freezer_finds_every_module_by_import_statements(tmp_path):
-    package = shutil.copytree(PACKAGE, tmp_path / "spawnsafe")  # away from other packages
+    # Away from other packages. Wine lacks the call behind the default way of copying.
+    package = shutil.copytree(PACKAGE, tmp_path / "spawnsafe", copy_function=shutil.copy)
     finder = ModuleFinder([str(tmp_path)])
     finder.import_hook("spawnsafe")
     found = {module.__file__ for module in finder.modules.values()}
