@@ -77,7 +77,9 @@ def test_repairs_work_under_interpreter_flags(run, flags):
 
 @pytest.mark.posix
 def test_ctrl_c(run):
-    process = run.start("-m", "spawnsafe", "run", run.write("\nprint('up'); time.sleep(60)"))
+    # Short sleeps, as Python misses a signal that comes just before one begins.
+    script = run.write("\nprint('up')\nfor _ in range(600): time.sleep(0.1)")
+    process = run.start("-m", "spawnsafe", "run", script)
     process.stdout.readline()
     process.send_signal(signal.SIGINT)
     error = process.communicate(timeout=20)[1]
