@@ -12,9 +12,10 @@ from spawnsafe.state.comparison import MISSING, Comparison
 from spawnsafe.state.exceptions import stays_own
 from spawnsafe.state.resources import empty_value
 from spawnsafe.state.table import node_of
-from spawnsafe.state.workers_code import Path, WorkersCode
+from spawnsafe.state.workers_code import WorkersCode
 
 if TYPE_CHECKING:
+    from spawnsafe.state.comparison import Path
     from spawnsafe.state.merge import Merge
     from spawnsafe.state.table import Slot
 

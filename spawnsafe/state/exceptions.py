@@ -4,14 +4,17 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spawnsafe.state import resources, table
 from spawnsafe.state.comparison import MISSING, Comparison
 from spawnsafe.state.outside.setting import Setting
 from spawnsafe.state.run_once import RunOnce
 from spawnsafe.state.table import node_of
-from spawnsafe.state.workers_code import Path, Steps, WorkersCode, Writes
+from spawnsafe.state.workers_code import Steps, WorkersCode, Writes
+
+if TYPE_CHECKING:
+    from spawnsafe.state.comparison import Path
 
 
 def _is_hash(key: Any, reference: Any) -> bool:
@@ -54,9 +57,8 @@ def stays_own(
     own: list[Path] = []
     numbers: list[Path] = []
     along: list[Writes] = []  # what is written along with something that the worker does for itself
-    flags: dict[
-        Path, Writes | None
-    ] = {}  # the run-once ones; those that travel with what their set-ups write
+    flags: set[Path] = set()  # the run-once ones
+    travelling: dict[Path, Writes] = {}  # those of them that travel, with what their set-ups write
     references = {path: comparison.rows[path[-1][0]][3].get(path[-1][1], MISSING) for path in paths}
     lacking = _Differences((path for path in paths if node_of(references[path]) in incomplete), code)
     data = _Differences((p for p in paths if type(references[p]) is tuple or _is_item(p, comparison)), code)
@@ -65,13 +67,13 @@ def stays_own(
     for path, reference in references.items():
         node, key = path[-1]
         if set_up := run_once.guarded_by(path, incomplete):
+            flags.add(path)
             writes = Writes(set_up)
             loads_data = any(code.steps(each) != code.steps(path) for each in data.written_by(writes))
             is_whole = not (by_name or lacking.written_by(writes))
             if is_whole and run_once.has_travelled(set_up, settings, names, loads_data=loads_data):
-                flags[path] = writes
+                travelling[path] = writes
             else:
-                flags[path] = None
                 along.append(writes)
                 own.append(path)
         elif node_of(reference) in incomplete and code.can_make(path):
@@ -91,18 +93,18 @@ def stays_own(
         elif by_name and (code.writes(path) or code.library_writes(path)):
             own.append(path)
     matched = [path for path in paths if path[-1][0] in comparison.own_parts]
-    return _with_companions(own, along, flags, matched, code), numbers
+    return _with_companions(own, along, flags, travelling, matched, code), numbers
 
 
 def _with_companions(
     own: list[Path],
     along: list[Writes],
-    flags: dict[Path, Writes | None],
+    flags: set[Path],
+    travelling: dict[Path, Writes],
     matched: list[Path],
     code: WorkersCode,
 ) -> list[Path]:
     """Adds the differences that make sense only together with those that are undone."""
-    travelling = {flag: writes for flag, writes in flags.items() if writes}
     left = _Differences((path for path in matched if path not in flags) if along or travelling else (), code)
     undone = [path for path in own if path not in flags]
     while undone or along:

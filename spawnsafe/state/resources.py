@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 from types import CodeType
+from typing import TYPE_CHECKING
 
 from spawnsafe.program.actions import CALL, CHANGE, RETURN, STORE, TEST, actions_of, branches, may_write
 from spawnsafe.state.comparison import MISSING
 from spawnsafe.state.forms import is_cached_property
-from spawnsafe.state.workers_code import Path, WorkersCode, Writes, name_of
+from spawnsafe.state.workers_code import WorkersCode, Writes, name_of
+
+if TYPE_CHECKING:
+    from spawnsafe.state.comparison import Path
 
 _MAKE_DESCRIPTORS = frozenset(
     "open dup pipe pipe2 openpty mkstemp fileno eventfd memfd_create detach".split()

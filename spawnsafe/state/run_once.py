@@ -6,7 +6,7 @@ import builtins
 import sys
 from collections.abc import Container
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spawnsafe.program.actions import (
     CALL,
@@ -33,7 +33,10 @@ from spawnsafe.state.comparison import MISSING
 from spawnsafe.state.outside.patches import HANDLED
 from spawnsafe.state.outside.setting import Setting
 from spawnsafe.state.table import node_of
-from spawnsafe.state.workers_code import Function, Path, WorkersCode, Writes
+from spawnsafe.state.workers_code import Function, WorkersCode, Writes
+
+if TYPE_CHECKING:
+    from spawnsafe.state.comparison import Path
 
 # What these are called for happens outside the process, or is a setting that workers inherit.
 _INPUT_AND_OUTPUT = frozenset(

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable
 from types import CodeType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spawnsafe.program.actions import (
     CHANGE,
@@ -24,7 +24,9 @@ from spawnsafe.state.comparison import Comparison
 from spawnsafe.state.forms import is_cached_property
 from spawnsafe.state.outside.setting import Setting
 
-Path = tuple[tuple[int, Any], ...]
+if TYPE_CHECKING:
+    from spawnsafe.state.comparison import Path
+
 Steps = list[tuple[str | None, bool]]  # each name on a path, and whether it is a variable
 Function = tuple[CodeType, dict]  # with its globals
 
