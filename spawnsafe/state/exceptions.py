@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from spawnsafe.state import resources, table
-from spawnsafe.state.comparison import MISSING, Comparison
+from spawnsafe.state import resources
+from spawnsafe.state.comparison import MISSING
 from spawnsafe.state.outside.setting import Setting
 from spawnsafe.state.run_once import RunOnce
 from spawnsafe.state.table import node_of
@@ -21,10 +21,6 @@ def _is_hash(key: Any, reference: Any) -> bool:
     """A string's hash holds only under the seed of the process that took it."""
     numbers = [reference, key[0] if type(key) is tuple and key else None]
     return any(type(each) is int and 1 << 48 < abs(each) < 1 << 63 for each in numbers)
-
-
-def _is_item(path: Path, comparison: Comparison) -> bool:
-    return type(path[-1][1]) is tuple and comparison.rows[path[-1][0]][0] != table.CELL
 
 
 class _Differences:
@@ -61,7 +57,6 @@ def stays_own(
     travelling: dict[Path, Writes] = {}  # those of them that travel, with what their set-ups write
     references = {path: comparison.rows[path[-1][0]][3].get(path[-1][1], MISSING) for path in paths}
     lacking = _Differences((path for path in paths if node_of(references[path]) in incomplete), code)
-    data = _Differences((p for p in paths if type(references[p]) is tuple or _is_item(p, comparison)), code)
     names = {name for path in paths for name, _ in code.steps(path)}
     has_other_seed = comparison.table.has_other_seed()
     for path, reference in references.items():
@@ -69,9 +64,8 @@ def stays_own(
         if set_up := run_once.guarded_by(path, incomplete):
             flags.add(path)
             writes = Writes(set_up)
-            loads_data = any(code.steps(each) != code.steps(path) for each in data.written_by(writes))
             is_whole = not (by_name or lacking.written_by(writes))
-            if is_whole and run_once.has_travelled(set_up, settings, names, loads_data=loads_data):
+            if is_whole and run_once.has_travelled(set_up, settings, names):
                 travelling[path] = writes
             else:
                 along.append(writes)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import builtins
-import sys
 from collections.abc import Container
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -45,8 +44,8 @@ _INPUT_AND_OUTPUT = frozenset(
 # Where these are called for a result, they do nothing else.
 _COMPUTING = _INPUT_AND_OUTPUT | frozenset(
     "array collections copy csv dataclasses datetime functools genericpath glob gzip hashlib importlib"
-    " itertools math ntpath numpy operator pandas posixpath random re scipy statistics string struct tempfile"
-    " thread threading torch uuid".split()
+    " itertools math ntpath numpy operator pandas pkg_resources posixpath random re scipy statistics string"
+    " struct tempfile thread threading torch uuid".split()
 )
 _PLAIN_METHODS = MUTATORS | set("acquire close flush mkdir notify_all release seek write".split())
 # Without these bounds, a flag in a large program would seem to guard all of it.
@@ -76,16 +75,14 @@ class RunOnce:
         )
         return self._by_flag(path, value) if is_flag else []
 
-    def has_travelled(
-        self, set_up: list[Action], settings: list[Setting], differing: Container, *, loads_data: bool
-    ) -> bool:
+    def has_travelled(self, set_up: list[Action], settings: list[Setting], differing: Container) -> bool:
         """Whether the worker has all that a flag stands for, so that the flag can travel too.
 
         Run again, a set-up would add a second log handler, empty a folder, or undo the parent's later
         changes. `differing` has the names on the paths to all differences.
         """
         written = Writes(set_up).by_name
-        is_outside = (self._acts_outside(each, written, differing, loads_data) for each in set_up)
+        is_outside = (self._acts_outside(each, written, differing) for each in set_up)
         return (len(set_up) < _MOST_ACTIONS and not any(is_outside)) or self._only_sets(set_up, settings)
 
     def _by_flag(self, path: Path, value: object) -> list[Action]:
@@ -137,7 +134,7 @@ class RunOnce:
         made = {each.module.partition(".")[0] for each in settings if not called.isdisjoint(each.set_by)}
         return bool(made) and not any(map(is_installed_module, packages - made))
 
-    def _acts_outside(self, action: Action, written: dict, differing: Container, loads_data: bool) -> bool:
+    def _acts_outside(self, action: Action, written: dict, differing: Container) -> bool:
         """Whether this action may set up something that no value of the program shows."""
         if not action.path or action.path[:2] in HANDLED:
             return False
@@ -147,8 +144,7 @@ class RunOnce:
         if root in ("exec", "eval", "__import__"):
             return True
         if action.kind == IMPORT or (action.kind == CALL and package):
-            # A library that is asked for data is taken to do no more. Otherwise it may hand out a handle.
-            return package not in _COMPUTING and (package in sys.stdlib_module_names or not loads_data)
+            return package not in _COMPUTING  # any other may set itself up as it gives a result
         is_write = action.kind == CHANGE or (action.kind == STORE and len(action.path) > 1)
         if not (is_write or action.kind == DISCARD) or package in _INPUT_AND_OUTPUT:
             return False

@@ -116,6 +116,23 @@ def test_an_installed_module_that_sets_a_global_and_starts_workers_counts(run, i
     run(source, env=env).printed("[None]").said("tool.parallel.SHARED")
 
 
+def test_a_flag_stays_own_if_a_library_gave_its_data(run, install):
+    env = install("tool")
+    run.write(SETTINGS + "    return [LIMIT]\n", "site-packages/tool/settings.py")
+    top = """
+        import tool.settings
+        DONE, GIVEN = False, None
+        def set_up():
+            global DONE, GIVEN
+            if not DONE:
+                GIVEN = tool.settings.raise_limit()
+                DONE = True
+    """
+    run(script(top, "set_up()", "set_up(), GIVEN, tool.settings.LIMIT"), "--fix", env=env).printed(
+        "(None, [2], 2)"
+    )
+
+
 def test_a_zip_on_the_path_counts(run, afresh, tmp_path):
     with zipfile.ZipFile(tmp_path / "bundle.zip", "w") as bundle:
         bundle.writestr("settings.py", SETTINGS)
