@@ -1,7 +1,7 @@
 """What a function stores, changes, calls and tests, read from its bytecode.
 
 Each action has a path: the names in its expression. `a.b["c"]` is ("a", "b", "c"), and a path that
-starts at a local variable starts with "".
+starts at a local variable starts with "". So does one from a call: `a.f().b` is ("", "f", "b").
 """
 
 from __future__ import annotations
@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 
 from spawnsafe.program.bytecode import operands
 
-LOAD, STORE, CHANGE, CALL, TEST, RETURN, LEAVE, IMPORT, DISCARD = range(9)  # the last: a call's unused result
+LOAD, STORE, CHANGE, CALL, TEST, RETURN, LEAVE, IMPORT = range(8)
+DISCARD, ARGUMENT = 8, 9  # a call's result is not used; a parameter other than `self` is
 # The methods with which built-in containers, queues and context variables are changed.
 MUTATORS = frozenset(
     "add append appendleft clear discard extend extendleft fill insert pop popitem popleft put put_nowait"
@@ -44,8 +45,14 @@ class Action(NamedTuple):
     detail: Any = None  # the value stored; the arguments; where a jump leads
 
 
+def _held(value: Value) -> tuple[str, ...]:
+    if not value.is_result:
+        return value.path
+    return ("", value.path[-1]) if value.path[-1:] not in ((), ("",), (IMPORTED,)) else ("",)
+
+
 def _step(value: Value, name: object) -> tuple[str, ...]:
-    start = ("",) if value.is_result else value.path
+    start = _held(value)
     return (*start, name) if type(name) is str else start
 
 
@@ -58,6 +65,7 @@ class _Reader:
         self.variables: dict[str, Value] = {}
         if code.co_name in ("__init__", "__post_init__") and code.co_argcount:
             self.variables[code.co_varnames[0]] = Value((_NEW,))
+        self.parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self", "cls"}
         at_jumps: dict[int, list[Value]] = {}
         deferred, falls_through = 0, True
         for each in dis.get_instructions(code):
@@ -91,8 +99,14 @@ class _Reader:
             for step, variable in zip(steps, name if type(name) is tuple else [name], strict=False):
                 if step == "LOAD":
                     stack.append(self.variables.get(variable, Value()))
+                    if variable in self.parameters:
+                        self._note(ARGUMENT, ())
                 else:
                     self.variables[variable] = stack.pop()._replace(constant=...)
+        elif op == "STORE_NAME":
+            self.variables[name] = stack.pop()
+        elif op == "LOAD_NAME" and self.variables.get(name, Value()).is_result:
+            stack.append(self.variables[name])
         elif op in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF"):
             stack += [*[_NULL] * (effect - 1), Value((name,))]
             self._note(LOAD, (name,))
@@ -136,7 +150,8 @@ class _Reader:
             result = Value(_step(Value(callee.path[:-1] or ("",)), arguments[0].constant))
         elif callee.path in (("getattr",), ("hasattr",), ("setattr",)) and len(arguments) > 1:
             result = Value(_step(arguments[0], arguments[1].constant))
-            self._note(STORE if callee.path == ("setattr",) else LOAD, result.path, arguments[-1])
+            kind = LOAD if callee.path != ("setattr",) else CHANGE if arguments[1].constant is ... else STORE
+            self._note(kind, result.path, arguments[-1])
         self._replace(1 - effect, effect, result)
 
     def _write_or_test(self, op: str, name: Any) -> None:

@@ -29,14 +29,16 @@ def operands(code: CodeType, name: str) -> set[str]:
 class Usage:
     """The names in a function, and in the functions and classes nested in it."""
 
-    __slots__ = ("_code", "imports", "names", "reads")
+    __slots__ = ("_code", "imports", "names", "reads", "rebinds")
 
     def __init__(self, code: CodeType) -> None:
         self.names = names = set(code.co_names)  # with the strings that could be given to getattr
         self.reads = operands(code, "LOAD_GLOBAL")
         if not code.co_flags & _OPTIMIZED:
             self.reads |= operands(code, "LOAD_NAME")
-        self.imports = _IMPORT_NAME in code.co_code[::2]
+        opcodes = code.co_code[::2]
+        self.rebinds = rebound_globals(code) if _STORE_GLOBAL in opcodes else set()
+        self.imports = _IMPORT_NAME in opcodes
         self._code = code
         for constant in code.co_consts:
             if type(constant) is str:
@@ -46,6 +48,7 @@ class Usage:
                 inner = Usage(constant)
                 names |= inner.names
                 self.reads |= inner.reads
+                self.rebinds |= inner.rebinds
                 self.imports |= inner.imports
 
     def attributes(self) -> set[str]:
@@ -59,7 +62,7 @@ class Usage:
 
 usage_of = lru_cache(maxsize=1 << 16)(Usage)
 
-_IMPORT_NAME = opmap["IMPORT_NAME"]
+_IMPORT_NAME, _STORE_GLOBAL = opmap["IMPORT_NAME"], opmap["STORE_GLOBAL"]
 _STORE_ATTR, _STORE_SUBSCR = opmap["STORE_ATTR"], opmap["STORE_SUBSCR"]
 _DELETES = {opmap[name] for name in ("DELETE_NAME", "DELETE_GLOBAL", "DELETE_ATTR")}
 _NAMED_LOADS = {opmap[name]: name for name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR")}

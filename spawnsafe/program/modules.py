@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from functools import cache
-from types import ModuleType
+from types import FrameType, ModuleType
 
 from spawnsafe.program.ownership import (
     MAIN_NAMES,
@@ -75,6 +75,11 @@ def program_modules() -> dict[str, ModuleType]:
         and type(module).__name__ != "_LazyModule"  # it has not run yet
     }
     return found | {"__main__": sys.modules["__main__"]} if is_program_module("__main__") else found
+
+
+def program_stack() -> list[FrameType]:
+    """The program's own frames in the main thread."""
+    return [frame for frame in main_stack() if is_program_module(frame.f_globals.get("__name__"))]
 
 
 _indexed: set[str] = set()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import importlib
 import sys
 import types
 from collections.abc import Iterator
@@ -110,7 +111,29 @@ def bind(module: str, name: str, value: object) -> None:
 def stand_in(name: str, filename: str | None) -> ModuleType:
     """The module, or an empty one to hold what was sent from a module that cannot be imported here."""
     if name not in sys.modules:
-        module = ModuleType(name)
-        vars(module).update({STAND_IN: True, "__file__": filename or f"{name}.py"})
+        mark_stand_in(module := ModuleType(name), filename)
         sys.modules[name] = module
     return sys.modules[name]
+
+
+def mark_stand_in(module: ModuleType, filename: str | None) -> None:
+    vars(module).update({STAND_IN: True, "__file__": filename or f"{module.__name__}.py"})
+
+
+class LazyModule(ModuleType):
+    """A module that only the parent has imported. The worker imports it if it is used."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and name not in ("__version__", "__file__", "__path__", "__all__"):
+            raise AttributeError(name)
+        module = importlib.import_module(self.__name__)
+        try:
+            return getattr(module, name)
+        except AttributeError as error:  # `import xml.dom` binds only `xml`
+            try:
+                return importlib.import_module(f"{self.__name__}.{name}")
+            except ModuleNotFoundError:
+                raise error from None
+
+    def __setattr__(self, name: str, value: object) -> None:
+        setattr(importlib.import_module(self.__name__), name, value)

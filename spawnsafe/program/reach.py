@@ -81,6 +81,8 @@ class Reach:
         self.code: dict[int, tuple[CodeType, dict]] = {}  # with its globals
         self.names: set[str] = set()
         self.globals: dict[tuple[str, str], object] = {}
+        self._rebound: set[tuple[str, str]] = set()
+        self._assigned_at_will: set[str] = set()  # the modules that it may give to `setattr`
         self.classes: dict[int, type] = {}
         self.objects: dict[int, object] = {}
         self._every_method, self._follow = every_method, follow
@@ -134,11 +136,15 @@ class Reach:
             return is_named or (owner in self._passed_around and name in self.names)
         return (not self._follow or id(owner) in self.classes) and self._is_used(owner, name)  # type: ignore[arg-type]
 
+    def assigns(self, module: str, name: str) -> bool:
+        """Whether the code can assign this global, although it may never read it."""
+        return (module, name) in self._rebound or module in self._assigned_at_will
+
     def _is_used(self, cls: type, name: str) -> bool:
         if name in self.names or not self.names.isdisjoint(ANY_ATTRIBUTE if self._every_method else ()):
             return True
-        if name in CONSTRUCTORS or name == "__subclasses__":
-            return False  # a copy is made without them
+        if name in CONSTRUCTORS or name in ("__subclasses__", "__doc__", "__name__"):
+            return False  # a copy is made and used without them
         return name.startswith("__") or name in _inherited_from_libraries(cls)
 
     def _visit(self, obj: Any) -> None:
@@ -187,6 +193,8 @@ class Reach:
         self.names |= usage.names if self._every_method else usage.attributes()
         self.names |= ANY_ATTRIBUTE & usage.names
         self._asked[home.module] |= usage.reads
+        for name in usage.rebinds:
+            self._rebound.add((home.module, name))
         self._read_globals(home, usage)
 
     def _read_globals(self, home: _Globals, usage: Usage) -> None:
@@ -206,6 +214,8 @@ class Reach:
             return
         seen.add(name)
         takes_any = not ANY_ATTRIBUTE.isdisjoint(names)
+        if "setattr" in names:
+            self._assigned_at_will.add(home.module)
         if takes_any or names is self.names:
             self._passed_around.add(home.module)
         else:
@@ -234,6 +244,7 @@ class Reach:
         value = self.globals[home.module, name] = home.namespace.get(name)
         if issubclass(cls := type(value), ModuleType) or cls is LAZY_IMPORT:
             home.modules[name] = value
+            self._pending += [cls] if self._follow and cls is not ModuleType else []
         elif self._follow and cls not in ATOMS and not name.startswith("__"):
             self._pending.append(value)
             if issubclass(cls, type):

@@ -30,11 +30,11 @@ MISSING: Any = object()
 ORDER = (..., ...)  # the key of a dict's order, where nothing else differs
 
 
-def _is_same_atom(parents: Any, own: Any) -> bool:
+def is_same_atom(parents: Any, own: Any) -> bool:
     if type(parents) is not type(own):
         return False
     if type(own) is tuple:
-        return len(parents) == len(own) and all(map(_is_same_atom, parents, own))
+        return len(parents) == len(own) and all(map(is_same_atom, parents, own))
     return parents.hex() == own.hex() if type(own) is float else parents == own
 
 
@@ -47,7 +47,7 @@ def is_unpatched(obj: Any, module: str, qualified: str) -> bool:
 
 
 def _is_plain_function(name: tuple, own: Any) -> bool:
-    is_bare = type(own) is FunctionType and not own.__dict__
+    is_bare = type(own) is FunctionType and not (own.__dict__ or own.__defaults__)
     return is_bare and name == (own.__module__, own.__qualname__, own.__code__.co_firstlineno)
 
 
@@ -69,7 +69,7 @@ class Comparison:
         self.differing: defaultdict[int, list] = defaultdict(list)  # the keys under which a row differs
         self.below: defaultdict[int, list] = defaultdict(list)  # and those that lead to such a row
         self.stale: set[int] = set()
-        self.generators: dict[int, Path] = {}  # the random ones, which are the worker's own
+        self.uncompared: dict[int, Path] = {}  # the worker's own random generators and opaque objects
         self.finalized: list[object] = []  # the program's objects that have a `__del__`
         self.libraries: dict[int, Library] = {}
         self.module_names: dict[int, str] = {}  # of the modules that have been compared
@@ -114,16 +114,16 @@ class Comparison:
                 self._note(node, [key])
             else:
                 holders[child].append((node, key))
-        self._note_generators(holders)
+        self._note_uncompared(holders)
         return self._spread(holders)
 
-    def _note_generators(self, holders: dict[int, list]) -> None:
-        for node in [node for node in holders if self.rows[node][0] == table.RANDOM]:
+    def _note_uncompared(self, holders: dict[int, list]) -> None:
+        for node in [n for n in holders if self.rows[n][0] == table.RANDOM or self.table.places.get(n) == {}]:
             path = [holders[node][0]]
             while self.rows[path[0][0]][0] != NAMESPACE and path[0][0] in holders and len(path) < 20:
                 path.insert(0, holders[path[0][0]][0])
             if self.rows[path[0][0]][0] == NAMESPACE:
-                self.generators[node] = tuple(path)
+                self.uncompared[node] = tuple(path)
 
     def release(self, kept: Iterable[int]) -> None:
         """Lets go of the objects that did not differ, so that the worker's code can still free them."""
@@ -131,7 +131,7 @@ class Comparison:
             *self.differing,
             *self.below,
             *kept,
-            *(n for path in self.generators.values() for n, _ in path),
+            *(n for path in self.uncompared.values() for n, _ in path),
         }
         for node in list(self.objects):
             if self.rows[node][0] == NAMESPACE:
@@ -195,7 +195,7 @@ class Comparison:
                 return {}, [], []
             elif form == table.DEVICE and self._by_name:  # a rank sets up its own device
                 return {}, [], []
-            elif FORMS[form].head(own) != head:
+            elif FORMS[form].head(own) != head or self._leads_elsewhere(node, own):
                 return None
             is_librarys_class = form != NAMESPACE and name[:9] != "builtins."
             if is_librarys_class and node not in self.table.in_settings and self._is_libraries(node, own):
@@ -206,6 +206,13 @@ class Comparison:
         if form == table.PARTIAL:
             own_parts = {key: each for key, each in own_parts.items() if key in parts}
         return self._scan(node, own_parts)
+
+    def _leads_elsewhere(self, node: int, own: object) -> bool:
+        if not self.table.places.get(node):
+            return False
+        from spawnsafe.state.destinations import leads_elsewhere
+
+        return leads_elsewhere(own, self.table.places[node])
 
     def _scan(self, node: int, own_parts: Parts, only: str | None = None) -> tuple:
         """The own parts, the keys under which they plainly differ, and the pairs to be matched next."""
@@ -218,12 +225,12 @@ class Comparison:
             if reference is own:
                 continue
             if type(reference) is not tuple:
-                same = reference is ... or _is_same_atom(reference, own)
+                same = reference is ... or is_same_atom(reference, own)
             elif len(reference) == 1:
                 pairs.append((node, key, reference[0], own))
                 continue
             elif len(reference) == 2:
-                same = _is_same_atom(reference[1], own)
+                same = is_same_atom(reference[1], own)
             elif type(reference[2]) is int:
                 same = _is_plain_function(reference, own) or type(own) is LAZY_IMPORT
             elif same := self._named.get(reference, reference) is own or _is_named(reference, own):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import gc
 import io
 import sys
 import threading
@@ -61,6 +62,7 @@ class Recipe(Form):
             "items": items and list(items),
             "pairs": pairs and list(pairs),
             "setter": setter,
+            "grad": obj.grad if is_a(obj, "torch", "Tensor") and obj.is_leaf else None,  # pickle drops it
         }
         parts |= {(name,): each for name, each in later.items() if each is not None}
         return parts | (own_attributes(obj) if is_program_class(type(obj)) else {})
@@ -69,6 +71,8 @@ class Recipe(Form):
         cls = type(obj)
         if cls is tuple:
             return (_tuple, obj) if len(obj) < 64 else (tuple, (list(obj),))
+        if cls is float:
+            return cls, (repr(obj),)
         if cls in (staticmethod, classmethod):
             return cls, (obj.__func__,)
         if cls is property:
@@ -105,6 +109,8 @@ class Recipe(Form):
         if ("state",) in parts:
             restore = parts.get(("setter",)) or library_hook(type(obj), "__setstate__") or _set_attributes
             restore(obj, parts["state",])
+        if ("grad",) in parts:
+            obj.grad = parts["grad",]
         _set_attributes(
             obj, {key: value for key, value in parts.items() if type(key) is str and key[0] != "<"}
         )
@@ -120,7 +126,9 @@ def _ask_library(obj: Any) -> tuple:
         return kind.carry(obj, context)  # type: ignore[misc]
     if issubclass(cls, BaseException):
         builtin = next(base for base in mro(cls) if class_module(base) == "builtins")
-        return _exception, (builtin, cls, builtin.__reduce__(obj)[1]), vars(obj), None, None, _set_attributes  # type: ignore[call-arg]
+        links = {name: getattr(obj, name) for name in ("__cause__", "__context__", "__suppress_context__")}
+        arguments = builtin, cls, builtin.__reduce__(obj)[1]  # type: ignore[call-arg]
+        return _exception, arguments, (vars(obj), links), None, None, _set_attributes
     if (reducer := copyreg.dispatch_table.get(cls)) and not is_program_module(reducer.__module__):
         return reducer(obj)  # type: ignore[return-value]
     reduce = library_hook(cls, "__reduce_ex__")
@@ -188,6 +196,20 @@ def _count(counter: Any) -> tuple:
     return type(counter), ast.literal_eval(repr(counter).removeprefix("count")[:-1] + ",)")
 
 
+def _memory(view: memoryview) -> tuple:
+    """A view that follows its owner, if that is raw memory."""
+    if not (Buffer.suits(view.obj) and view.c_contiguous and not view.readonly):
+        return _ask_library(view)
+    import ctypes
+
+    first, base = (ctypes.addressof(ctypes.c_char.from_buffer(each)) for each in (view, view.obj))
+    return _memory_view, (view.obj, first - base, view.nbytes, view.format, view.shape)
+
+
+def _memory_view(owner: Any, start: int, size: int, form: Any, shape: tuple) -> Any:
+    return memoryview(owner).cast("B")[start : start + size].cast(form, shape)
+
+
 def _typed_storage(untyped: Any, dtype: Any) -> Any:
     return sys.modules["torch"].TypedStorage(wrap_storage=untyped, dtype=dtype, _internal=True)
 
@@ -199,6 +221,7 @@ def _module(names: dict) -> ModuleType:
 
 _REDUCERS: dict[str, Any] = {
     "builtins.module": lambda module: (_module, (vars(module),)),  # loaded by path, and never registered
+    "builtins.memoryview": _memory,
     "itertools.count": _count,  # Python 3.14 no longer pickles it
     "torch.storage.TypedStorage": lambda typed: (_typed_storage, (typed._untyped_storage, typed.dtype)),
     "weakref.finalize": lambda finalizer: (object.__new__, (type(finalizer),)),  # one that does nothing
@@ -273,6 +296,11 @@ class Immovable(Form):
                 return frame.f_lasti, [each for each in frame.f_locals.values() if type(each) in ATOMS]
             if hasattr(type(obj), "hexdigest"):
                 return obj.hexdigest()
+            if is_a(obj, "mmap", "mmap"):
+                return len(obj), obj.tell(), obj[: 1 << 12]
+            if class_attribute(type(obj), "__next__"):  # such as how many lines a csv reader has read
+                counts = (slot.__get__(obj) for slot in layout(type(obj))[2].values())
+                return [each for each in counts if type(each) is int]
         except Exception:  # it is closed, or belongs to another thread
             pass
         return None
@@ -316,13 +344,30 @@ class DeviceTensor(Form):
         )
 
 
+def is_simple_queue(obj: object) -> bool:
+    return layout(type(obj))[0] == "_queue.SimpleQueue"
+
+
 class Channel(Object):
     """A threading.Event or queue.Queue. The worker's own gets the contents, unless it has threads."""
 
     def parts(self, obj: Any) -> Parts:
+        if is_simple_queue(obj):  # only the collector is shown its items; before Python 3.13, in a list
+            held = [each for each in gc.get_referents(obj) if each is not type(obj)]
+            items = held if sys.version_info >= (3, 13) else held[0]
+            return {(at,): item for at, item in enumerate(items[len(items) - obj.qsize() :])}
         return {
             key: each for key, each in own_attributes(obj).items() if class_module(type(each)) not in _LOCKS
         }
+
+    def write(self, obj: Any, parts: Parts, old: Parts) -> None:
+        if not is_simple_queue(obj):
+            super().write(obj, parts, old)
+            return
+        while not obj.empty():
+            obj.get_nowait()
+        for item in parts.values():
+            obj.put(item)
 
     def make(self, head: Any, fixed: Parts) -> Any:
         raise Unmovable("it connects threads of one process, and a copy would have nobody at the other end")

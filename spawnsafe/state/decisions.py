@@ -25,6 +25,7 @@ class Decisions:
         """In explain mode there is no merge, and so only warnings."""
         self._comparison, self._merge, self._by_name = comparison, merge, by_name
         self._hashes_differ = comparison.table.has_other_seed()
+        self._seen_ahead: set[Slot] = set()
         self._unmade: list[Path] = []  # placeholders that later code may know how to replace
 
     @property
@@ -32,15 +33,17 @@ class Decisions:
         return bool(self._unmade) or self._hashes_differ
 
     def decide(self, undecided: dict[Slot, None], reach: Reach, settings: list[Slot]) -> None:
-        """Takes from `undecided` the slots that this code reads. `settings` are all those that differ."""
+        """Takes from `undecided` the slots that this code uses. `settings` are all those that differ."""
         comparison = self._comparison
         code = WorkersCode(reach, comparison)
         due = [slot for slot in undecided if self._is_read(slot, code)]
-        for slot in due:
+        # Once the code has assigned one, it would be too late to give it the import's value.
+        assigned = {slot for slot in undecided if self._merge and self._is_assigned(slot, reach)} - {*due}
+        paths: dict = {}
+        for slot in (*due, *assigned):
             del undecided[slot]
-        paths: dict = {
-            slot: comparison.differences(slot) for slot in due if slot[0] not in comparison.libraries
-        }
+            if slot[0] not in comparison.libraries:
+                paths[slot] = comparison.differences(slot)
         own: set[Path] = set()
         if self._merge and (paths or self._unmade):
             paths = {slot: list(each) for slot, each in paths.items()}
@@ -51,17 +54,31 @@ class Decisions:
                 self._decide_setting(slot, code)
             elif is_script_by_value and comparison.module_names.get(slot[0]) == "__main__":
                 del paths[slot]
-        inherited = ((path for path in each if path not in own) for each in paths.values())
+        inherited = ((path for path in paths[slot] if path not in own) for slot in due if slot in paths)
         findings.warn_of_differences(inherited, code, fix=bool(self._merge))
         if self._hashes_differ and code.loads("hash"):
             self._hashes_differ = False
             findings.warn_of_hashes(code)
-        for node, path in list(comparison.generators.items()):
+        for node, path in list(comparison.uncompared.items()):
             if reach.covers(*comparison.owner_of(path[0])):
-                del comparison.generators[node]
-                findings.warn_of_seed(
-                    path[0], [n for n, _ in code.steps(path) if n], comparison.rows[node][1], code
-                )
+                del comparison.uncompared[node]
+                findings.warn_of_own(node, path, code)
+
+    def decide_ahead(self, undecided: dict[Slot, None], reach: Reach) -> None:
+        """While a payload is still loading, undoes what its code writes, as its hooks are about to run."""
+        comparison = self._comparison
+        code = WorkersCode(reach, comparison)
+        ours = (
+            slot for slot in undecided if slot not in self._seen_ahead and slot[0] not in comparison.libraries
+        )
+        due = [slot for slot in ours if self._is_read(slot, code) or self._is_assigned(slot, reach)]
+        self._seen_ahead.update(due)
+        paths = (path for slot in due for path in comparison.differences(slot))
+        if self._merge:
+            self._merge.undo(filter(code.writes, paths), partial(empty_value, code))
+
+    def _is_assigned(self, slot: Slot, reach: Reach) -> bool:
+        return slot[0] in self._comparison.module_names and reach.assigns(*self._comparison.owner_of(slot))
 
     def _is_read(self, slot: Slot, code: WorkersCode) -> bool:
         comparison, reach = self._comparison, code.reach

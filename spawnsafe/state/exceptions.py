@@ -6,8 +6,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
-from spawnsafe.state import resources
+from spawnsafe.program.actions import ARGUMENT
+from spawnsafe.state import findings, resources
 from spawnsafe.state.comparison import MISSING
+from spawnsafe.state.later_writes import LaterWrites
 from spawnsafe.state.outside.setting import Setting
 from spawnsafe.state.run_once import RunOnce
 from spawnsafe.state.table import node_of
@@ -57,6 +59,8 @@ def stays_own(
     travelling: dict[Path, Writes] = {}  # those of them that travel, with what their set-ups write
     references = {path: comparison.rows[path[-1][0]][3].get(path[-1][1], MISSING) for path in paths}
     lacking = _Differences((path for path in paths if node_of(references[path]) in incomplete), code)
+    movable = _Differences((path for path in paths if node_of(references[path]) not in incomplete), code)
+    later, lost = LaterWrites(code), list[tuple["Path", list["Path"]]]()
     names = {name for path in paths for name, _ in code.steps(path)}
     has_other_seed = comparison.table.has_other_seed()
     for path, reference in references.items():
@@ -67,9 +71,17 @@ def stays_own(
             is_whole = not (by_name or lacking.written_by(writes))
             if is_whole and run_once.has_travelled(set_up, settings, names):
                 travelling[path] = writes
+                continue
+            data = [] if by_name else [each for each in movable.written_by(writes) if each != path]
+            is_changed = bool(data) and later.by_anyone(data, path, set_up)
+            takes_arguments = bool(data) and any(each.kind == ARGUMENT for each in set_up)
+            # Run again, it would not give the parent's values. That outweighs what a library may do unasked.
+            if (is_changed or takes_arguments) and is_whole and run_once.only_asks(set_up, names):
+                travelling[path] = writes
             else:
                 along.append(writes)
                 own.append(path)
+                lost += [(path, data)] if is_changed else []
         elif node_of(reference) in incomplete and code.can_make(path):
             along.append(resources.written_with(code, path))
             own.append(path)
@@ -86,6 +98,8 @@ def stays_own(
             own.append(path)
         elif by_name and (code.writes(path) or code.library_writes(path)):
             own.append(path)
+    for flag, data in lost:
+        findings.warn_of_set_up(flag, data, code)
     matched = [path for path in paths if path[-1][0] in comparison.own_parts]
     return _with_companions(own, along, flags, travelling, matched, code), numbers
 

@@ -14,6 +14,7 @@ from spawnsafe.report.outcomes import CARRIED, LEFT_BEHIND
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, ORDER
 from spawnsafe.state.forms import CONTENT, is_cached_property, is_fixed
+from spawnsafe.state.later_writes import LaterWrites
 from spawnsafe.state.table import node_of
 from spawnsafe.state.workers_code import Writes, name_of
 from spawnsafe.system import said
@@ -33,8 +34,18 @@ _PASS_IT = "pass it to the worker as an argument, or set it in a pool's initiali
 _ABSENT = "the worker's code reads it, but only the parent has run the line that defines it"
 _CHANGED = "the worker's code reads it, but has the value from its own import, not the parent's"
 _SHARED = "each worker makes its own when it imports the module, so nothing is shared with the parent"
-_SEEDED = "only the parent has seeded it, and each worker keeps its own so that they draw different numbers"
-_SEEDING = ("seed", "manual_seed", "setstate", "set_state")
+_SET_UP_AGAIN = "the worker makes it again, along with something that cannot move, and so lacks this change"
+# The calls that count, or with none any that seems to write; then the reason and the advice.
+_SEEDED = (
+    ("seed", "manual_seed", "setstate", "set_state"),
+    "only the parent has seeded it, and each worker keeps its own so that they draw different numbers",
+    "seed it in each worker, as in a pool's initializer or a worker_init_fn",
+)
+_OPAQUE = (
+    (),
+    "it cannot be moved, so the worker keeps the one from its own import, without this change",
+    "do that in each worker too, as with spawnsafe.in_every_worker(function, ...)",
+)
 _MOST_PER_NAME = 200
 
 
@@ -129,7 +140,8 @@ def _is_equivalent(comparison: Comparison, reference: Any, own: Any) -> bool:
     form, type_name, head, _ = comparison.rows[child]
     if form == table.FUNCTION and type(own) is FunctionType and head != own.__code__:
         return (head.co_name, head.co_firstlineno) == (own.__name__, own.__code__.co_firstlineno)
-    return type_name in ("", "builtins.int") or (form in (table.UNSEEN, table.UNCOMPARED) and own is not None)
+    is_unseen = form in (table.UNSEEN, table.UNCOMPARED) and not comparison.table.places.get(child)
+    return type_name in ("", "builtins.int") or (is_unseen and own is not None)
 
 
 def _is_filled_in(path: Path, code: WorkersCode) -> bool:
@@ -149,7 +161,7 @@ def _is_filled_in(path: Path, code: WorkersCode) -> bool:
         return True  # its objects are only in another order
     if _holds_resource(comparison, comparison.rows[path[-1][0]][3].get(path[-1][1])) and code.can_make(path):
         return True
-    if not code.writes(path):
+    if not code.writes(path) or LaterWrites(code).by_callers(path):
         return False
     if any(comparison.rows[node_of(comparison.rows[n][3].get(k)) or n][0] == table.HANDLE for n, k in path):
         return any(each.kind == STORE for each in code.writes(path)[:1] if len(each.path) == 1)
@@ -223,14 +235,30 @@ def _files(first: str, code: WorkersCode) -> list[str]:
     return [each["__file__"] for each in names if each.get("__file__")]
 
 
-def warn_of_seed(slot: tuple[int, str], names: list[str], type_name: str, code: WorkersCode) -> None:
-    """A generator is the worker's own in every mode, so a seed that only the parent sets is lost."""
-    label = ".".join([code.comparison.label(slot), *names[1:]])
-    if said.is_first(f"seed {label}") and (place := _guess(names, slot, code, _SEEDING)[1]):
-        from spawnsafe.report.model import Finding
+def warn_of_own(node: int, path: Path, code: WorkersCode) -> None:
+    """The worker keeps its own in every mode, so it lacks a seed or a change of the parent's."""
+    form, type_name, _, _ = code.comparison.rows[node]
+    names = [name for name, _ in code.steps(path) if name]
+    label = ".".join([code.comparison.label(path[0]), *names[1:]])
+    calls, reason, advice = _SEEDED if form == table.RANDOM else _OPAQUE
+    if said.is_first(f"own {label}") and (guess := _guess(names, path[0], code, calls))[0]:
+        _warn_of_loss(label, type_name, reason, advice, guess[1])
 
-        advice = "seed it in each worker, as in a pool's initializer or a worker_init_fn"
-        _warn([Finding(label, "global", type_name, _SEEDED, advice, LEFT_BEHIND, **place)], repaired=False)
+
+def warn_of_set_up(flag: Path, data: list[Path], code: WorkersCode) -> None:
+    """A set-up that the worker runs again makes values which the parent may have changed since."""
+    for path in data[:_MOST_PER_NAME]:
+        is_later, place = _guess([name for name, _ in code.steps(path) if name], path[0], code)
+        if is_later and said.is_first(f"set-up {(label := code.comparison.label(path[0]))}"):
+            advice = f"put the two under separate flags, in place of {code.steps(flag)[-1][0] or flag[0][1]}"
+            _warn_of_loss(label, "value", _SET_UP_AGAIN, advice, place)
+            return
+
+
+def _warn_of_loss(label: str, type_name: str, reason: str, advice: str, place: dict) -> None:
+    from spawnsafe.report.model import Finding
+
+    _warn([Finding(label, "global", type_name, reason, advice, LEFT_BEHIND, **place)], repaired=False)
 
 
 def warn_of_setting(

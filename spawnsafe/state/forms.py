@@ -19,6 +19,7 @@ from spawnsafe.kinds.kind import Unmovable
 from spawnsafe.program import namespaces
 from spawnsafe.program.ownership import (
     ATOMS,
+    MAIN_NAMES,
     class_attribute,
     class_module,
     class_name,
@@ -39,10 +40,10 @@ CONTENT = ()  # the key of data that travels as one block of bytes
 CONTAINERS = (OrderedDict, dict, list, set, deque)
 SCALARS = (str, int, float, bytes)
 _IMPORTERS = frozenset(
-    f"__{name}__" for name in "name doc package loader spec file cached builtins path warningregistry".split()
+    f"__{name}__" for name in "name package loader spec file cached builtins path warningregistry".split()
 ) | {"__annotations__", "__annotate__", "__conditional_annotations__", namespaces.STAND_IN}
 _INTERPRETERS = frozenset(
-    "__dict__ __weakref__ __module__ __doc__ __slotnames__ __slots__ __abstractmethods__ _abc_impl"
+    "__dict__ __weakref__ __module__ __slotnames__ __slots__ __abstractmethods__ _abc_impl"
     " __annotations_cache__ __firstlineno__ __static_attributes__".split()
 )
 
@@ -319,6 +320,9 @@ class Namespace(Form):
             for name, value in vars(obj).copy().items()
             if name not in _INTERPRETERS and type(value) is not MemberDescriptorType and type(name) is str
         }
+        names["__name__"] = _class_part(obj, "__name__")
+        if (bases := _class_part(obj, "__bases__")) != (object,):
+            names["__bases__"] = tuple(map(class_name, bases))
         if subclasses := type.__subclasses__(obj):
             names["__subclasses__"] = tuple(subclasses)
         if "_abc_impl" in vars(obj) and (registry := sys.modules["_abc"]._get_dump(obj)[0]):
@@ -341,8 +345,12 @@ class Namespace(Form):
             if name == "__registered__":
                 for cls in value:
                     sys.modules["_abc"]._abc_register(obj, cls)
-            elif name != "__subclasses__":
+            elif name != "__subclasses__" and not (name == "__bases__" and type(value[0]) is str):
                 type.__setattr__(obj, name, value)
+
+
+def _class_part(cls: type, name: str) -> Any:
+    return vars(type)[name].__get__(cls)
 
 
 class Function(Form):
@@ -368,6 +376,8 @@ class Function(Form):
             parts["<globals>"] = names
         for name in ("__name__", "__qualname__", "__module__", "__doc__", "__defaults__", "__kwdefaults__"):
             parts[name] = getattr(obj, name)
+        if "<locals>" in obj.__qualname__ or obj.__module__ in MAIN_NAMES:  # an import may not make it
+            parts |= _annotations(obj)
         return parts | vars(obj)
 
     def make(self, head: Any, fixed: Parts) -> Any:
@@ -382,6 +392,14 @@ class Function(Form):
         for name, value in parts.items():
             if not is_fixed(name):
                 setattr(obj, name, value)
+
+
+def _annotations(function: Any) -> Parts:
+    """From Python 3.14 they are a function, which is not called here."""
+    name = "__annotate__" if sys.version_info >= (3, 14) else "__annotations__"
+    value = getattr(function, name)
+    is_in_class = "__classdict__" in getattr(getattr(value, "__code__", None), "co_freevars", ())
+    return {name: value} if value and not is_in_class else {}
 
 
 class Cell(Form):

@@ -7,6 +7,8 @@ import runpy
 import sys
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from importlib.machinery import ModuleSpec
+from types import SimpleNamespace
 
 from spawnsafe.program import namespaces, tokens
 from spawnsafe.program.ownership import is_users_file
@@ -165,7 +167,17 @@ class Imports:
                 return None
         elif not self.fix or name.partition(".")[0] in _NOT_THE_PROGRAMS:
             return None
-        return find_with(self, name, path, self._exec_module, self._is_programs)
+        return find_with(self, name, path, self._exec_module, self._is_programs) or self._from_table(name)
+
+    def _from_table(self, name: str) -> Any:
+        """For a module that the parent has loaded from a place where the worker would not find it."""
+        if self.fix and any(each.has_loaded_by_path(name) for each in self.inheritances):
+            return ModuleSpec(name, SimpleNamespace(create_module=lambda _: None, exec_module=self._fill))  # type: ignore[arg-type]
+        return None
+
+    def _fill(self, module: ModuleType) -> None:
+        namespaces.mark_stand_in(module, None)
+        self._update(module.__name__)
 
     def _exec_writer(self, module: ModuleType, execute: Callable[[], None]) -> None:
         execute()

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import abc
-import importlib
 import sys
 from collections import defaultdict
-from types import CodeType, FunctionType, ModuleType
+from functools import cache
+from types import CodeType, FunctionType
 
 from spawnsafe.kinds.kind import Unmovable
 from spawnsafe.kinds.placeholder import Placeholder
 from spawnsafe.program import namespaces, tokens
 from spawnsafe.program.classes import empty_class
-from spawnsafe.program.ownership import module_vars, own_attributes
+from spawnsafe.program.ownership import ATOMS, class_name, module_vars, own_attributes
 from spawnsafe.repair.finalizers import skip_del
 from spawnsafe.state import table
-from spawnsafe.state.comparison import MISSING, Comparison, is_unpatched
+from spawnsafe.state.comparison import MISSING, Comparison, is_same_atom, is_unpatched
 from spawnsafe.state.forms import CONTENT, is_cached_property, is_fixed
 from spawnsafe.state.outside.library import originals
 from spawnsafe.state.table import FORMS, NAMESPACE, node_of
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Generator, Iterable
+    from collections.abc import Callable, Generator, Iterable, Iterator
     from typing import Any
 
     from spawnsafe.state.comparison import Path
@@ -39,25 +39,6 @@ _REASONS = {
 }
 
 
-class LazyModule(ModuleType):
-    """A module that only the parent has imported. The worker imports it if it is used."""
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("__") and name not in ("__version__", "__file__", "__path__", "__all__"):
-            raise AttributeError(name)
-        module = importlib.import_module(self.__name__)
-        try:
-            return getattr(module, name)
-        except AttributeError as error:  # `import xml.dom` binds only `xml`
-            try:
-                return importlib.import_module(f"{self.__name__}.{name}")
-            except ModuleNotFoundError:
-                raise error from None
-
-    def __setattr__(self, name: str, value: object) -> None:
-        setattr(importlib.import_module(self.__name__), name, value)
-
-
 class Merge:
     def __init__(self, comparison: Comparison, *, keep_own: bool) -> None:
         """With `keep_own`, only what the worker lacks is made."""
@@ -68,7 +49,11 @@ class Merge:
         self.new_fields: defaultdict[Slot, list[Path]] = defaultdict(list)  # that may not suit this process
         self._slot: Slot = (0, "")  # that is being built, to name it in placeholders
         self._remade: set[int] = set()
+        self._undone: set[tuple[int, Any]] = set()
         self._entered: defaultdict[int, int] = defaultdict(int)
+        self._constants: dict[Any, Any] = {}  # strings and tuples that modules name: code may test with `is`
+        self._constants_of: set[str] = set()
+        self._modules_seen = 0
 
     def needs(self, slot: Slot) -> tuple[set[str], bool]:
         """The modules that a slot's value needs and the worker lacks, and whether it needs a handle."""
@@ -108,12 +93,24 @@ class Merge:
 
     def apply(self, slot: Slot) -> None:
         node, name = self._slot = slot
+        self._undone.discard(slot)
         reference = self.rows[node][3].get(name, MISSING)
+        if len(self.comparison.module_names) > self._modules_seen:
+            self._modules_seen = len(self.comparison.module_names)
+            self._note_constants(self.comparison.module_names.values())
         if self._is_lazy(slot):
-            value = LazyModule(reference[0])
+            value: object = namespaces.LazyModule(reference[0])
+        elif name == "__bases__" and self.rows[node][0] == NAMESPACE:
+            value = self._bases(node)
         else:
             value = MISSING if reference is MISSING else self._resolve(reference)
         self.put(node, {name: value})
+
+    def _bases(self, node: int) -> tuple:
+        """They are compared by name, so one that the class already has is kept."""
+        own = {class_name(base): base for base in self.objects[node].__bases__}
+        wanted = zip(self.rows[node][3]["__bases__"][1], self.table.notes[node][2][1:], strict=True)
+        return tuple(own[name] if name in own else self._resolve(reference) for name, reference in wanted)
 
     def put(self, node: int, changes: Parts) -> None:
         """Sets some parts of an object, or removes those that are MISSING."""
@@ -132,9 +129,9 @@ class Merge:
         stack: list[Generator] = []
         while True:
             if type(reference) is not tuple:
-                value = reference
+                value = self._atom(reference)
             elif len(reference) > 1:
-                value = reference[1] if len(reference) == 2 else self._look_up(*reference)
+                value = self._atom(reference[1]) if len(reference) == 2 else self._look_up(*reference)
             elif self._is_current(reference[0]):
                 value = self.objects[reference[0]]
             else:
@@ -150,6 +147,18 @@ class Merge:
                     stack.pop()
                     value = finished.value
 
+    def _note_constants(self, modules: Iterable[str]) -> None:
+        for module in modules:
+            if module not in self._constants_of and module in sys.modules:
+                self._constants_of.add(module)
+                for value in list(namespaces.globals_of(module).values()):
+                    if type(value) is str or (type(value) is tuple and ATOMS.issuperset(map(type, value))):
+                        self._constants.setdefault(value, value)
+
+    def _atom(self, value: Any) -> Any:
+        named = self._constants.get(value, value) if type(value) in (str, tuple) else value
+        return named if named is value or is_same_atom(named, value) else value
+
     def _look_up(self, module: str, qualified: str, check: object) -> Any:
         found = namespaces.find(module, qualified)
         if type(check) is int and not (
@@ -157,7 +166,8 @@ class Merge:
         ):
             found = _define_again(module, qualified, check) or found
         if type(check) is int and type(found) is FunctionType:
-            vars(found).clear()  # the parent's has no attributes
+            vars(found).clear()  # the parent's holds nothing
+            found.__defaults__ = found.__kwdefaults__ = None
         if check == table.UNPATCHED and not is_unpatched(
             found := originals.get((module, qualified), found), module, qualified
         ):
@@ -170,6 +180,7 @@ class Merge:
         form, name, head, references = self.rows[node]
         note = self.table.notes.get(node)
         self._entered[node] += 1
+        self._note_constants([name.rpartition(".")[0]])
         try:
             if form in _REASONS or self._entered[node] > 3:
                 raise Unmovable(note if type(note) is str else _REASONS.get(form, "it is made from itself"))
@@ -193,7 +204,7 @@ class Merge:
                 if key == CONTENT:
                     parts[key] = FORMS[form].revive(self.table.content(node))
                 elif not is_fixed(key):
-                    parts[key] = (yield reference) if type(reference) is tuple else reference
+                    parts[key] = (yield reference) if type(reference) is tuple else self._atom(reference)
             self._fill(node, obj, parts, old)
             return obj
         except Exception as error:
@@ -328,7 +339,8 @@ class Merge:
         holders, changes = defaultdict(list), defaultdict(list)
         for holder in self.objects.keys() - arrived.keys() - self.comparison.stale:
             for key, reference in self.rows[holder][3].items():
-                holders[node_of(reference)].append((holder, key))
+                if (holder, key) not in self._undone:
+                    holders[node_of(reference)].append((holder, key))
         for node in replaced:
             for holder, key in holders[node]:
                 if self.rows[holder][0] not in (table.RECIPE, table.CACHE) and not is_fixed(key):
@@ -346,7 +358,8 @@ class Merge:
         """Gives these parts their values from the worker's import. `absent` says what a new object gets."""
         changes: defaultdict[int, Parts] = defaultdict(dict)
         hashed: set[int] = set()  # dicts and sets whose keys may get another hash
-        for path in paths:
+        for path in list(self._untouched(paths)):
+            self._undone.add(path[-1])
             hashed.update(n for n, key in path[:-1] if key[1:] == (0,) or type(self.objects[n]) is set)
             # What was made anew is undone where the worker's own object hangs.
             at = next(
@@ -370,6 +383,25 @@ class Merge:
                 self.put(node, parts)
         for node in hashed:
             self.put(node, {})
+
+    def _untouched(self, paths: Iterable[Path]) -> Iterator[Path]:
+        """Without the parts that have been undone before, or that the worker's code has since assigned."""
+        parts = cache(lambda node: FORMS[self.rows[node][0]].parts(self.objects[node]))
+        for path in paths:
+            node, key = path[-1]
+            form, _, _, references = self.rows[node]
+            if form in (NAMESPACE, table.OBJECT, table.CELL) and node not in self.comparison.libraries:
+                current, reference = parts(node).get(key, MISSING), references.get(key, MISSING)
+                if path[-1] in self._undone or not self._is_merged_value(current, reference):
+                    continue
+            yield path
+
+    def _is_merged_value(self, value: object, reference: Any) -> bool:
+        if value is MISSING or type(value) is Placeholder:
+            return True
+        if child := node_of(reference):
+            return value is self.objects.get(child, value)
+        return type(reference) is tuple or reference is ... or is_same_atom(reference, value)
 
     def has_placeholder_at(self, path: Path) -> bool:
         node, key = path[-1]

@@ -44,7 +44,7 @@ def treats_as_descriptor(code: WorkersCode, path: Path) -> bool:
 
 
 def written_with(code: WorkersCode, path: Path) -> Writes:
-    """The bookkeeping of a resource: what the code that makes it both tests and writes."""
+    """The bookkeeping of a resource: what its maker both tests and writes, and the flags that it raises."""
     steps, found = code.steps(path), []
     names = [name for name, _ in steps if name]
     for function, _ in code.functions_naming(names):
@@ -54,6 +54,9 @@ def written_with(code: WorkersCode, path: Path) -> Writes:
             tested = {each.path for each in tests}
             found += [
                 a for test in tests for branch in branches(actions, test) for a in branch if a.path in tested
+            ]
+            found += [
+                a for a in actions if a.kind == STORE and len(a.path) == 1 and a.detail.constant is True
             ]
     return Writes(found)
 

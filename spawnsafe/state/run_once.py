@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import sys
 from collections.abc import Container
 from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from spawnsafe.program.actions import (
+    ARGUMENT,
     CALL,
     CHANGE,
     DISCARD,
@@ -85,6 +87,15 @@ class RunOnce:
         is_outside = (self._acts_outside(each, written, differing) for each in set_up)
         return (len(set_up) < _MOST_ACTIONS and not any(is_outside)) or self._only_sets(set_up, settings)
 
+    def only_asks(self, set_up: list[Action], differing: Container) -> bool:
+        """Whether its only doubtful actions import installed packages, or call them for a result."""
+        written = Writes(set_up).by_name
+        outside = (each for each in set_up if self._acts_outside(each, written, differing))
+        packages = (self._package_at(each) if each.kind in (CALL, IMPORT) else "" for each in outside)
+        return len(set_up) < _MOST_ACTIONS and all(
+            each and each not in sys.stdlib_module_names for each in packages
+        )
+
     def _by_flag(self, path: Path, value: object) -> list[Action]:
         """If the code tests this flag, and on one outcome sets it to this value: all that it then does."""
         steps, guarded = self._code.steps(path), []
@@ -140,7 +151,7 @@ class RunOnce:
             return False
         root, name = action.path[0], action.path[-1]
         value = self._globals.get(root, vars(builtins).get(root))
-        package = root if action.kind == IMPORT else _package_of(value)
+        package = self._package_at(action)
         if root in ("exec", "eval", "__import__"):
             return True
         if action.kind == IMPORT or (action.kind == CALL and package):
@@ -154,6 +165,12 @@ class RunOnce:
             return (len(action.path) > 2 or bool(package)) and name not in differing
         is_known = name in _PLAIN_METHODS or not written.keys().isdisjoint(action.path)
         return not (is_known or self._meant_by(action.path, self._globals))
+
+    def _package_at(self, action: Action) -> str:
+        root = action.path[0]
+        return (
+            root if action.kind == IMPORT else _package_of(self._globals.get(root, vars(builtins).get(root)))
+        )
 
     def _packages_called(self, actions: list[Action]) -> set[str]:
         """The packages outside the program that these actions reach through a global."""
@@ -175,7 +192,7 @@ class RunOnce:
                 for code, home in self._meant_by(action.path, names):
                     for each in nested(code) if id(code) not in followed else ():
                         followed.add(id(each))
-                        steps += [(inner, home) for inner in actions_of(each)]
+                        steps += [(inner, home) for inner in actions_of(each) if inner.kind != ARGUMENT]
         return self._done.setdefault(key, (branch, [action for action, _ in steps]))[1]
 
     def _meant_by(self, path: tuple[str, ...], namespace: dict) -> list[Function]:

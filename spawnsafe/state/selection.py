@@ -9,7 +9,7 @@ from types import CodeType, FunctionType, ModuleType
 from spawnsafe.program import reimport, tokens
 from spawnsafe.program.bytecode import may_delete, mentions, nested
 from spawnsafe.program.classes import own_slots
-from spawnsafe.program.modules import is_library_class, is_program_class, is_program_module, program_modules
+from spawnsafe.program.modules import is_library_class, is_program_class, program_modules, program_stack
 from spawnsafe.program.namespaces import canonical, find, functions_in, globals_of
 from spawnsafe.program.ownership import (
     ATOMS,
@@ -17,7 +17,7 @@ from spawnsafe.program.ownership import (
     class_module,
     class_name,
     frames,
-    main_stack,
+    own_attributes,
 )
 from spawnsafe.program.reach import ANY_ATTRIBUTE, Reach, code_in
 from spawnsafe.state import table
@@ -60,7 +60,7 @@ class Start:
 def _all_code(modules: dict[str, ModuleType]) -> Iterator[tuple[CodeType, dict]]:
     """The program's functions and the top levels that are running, each with its globals."""
     found = [(f.__code__, f.__globals__) for name in modules for f in functions_in(globals_of(name))]
-    found += [(f.f_code, f.f_globals) for f in main_stack() if is_program_module(f.f_globals.get("__name__"))]
+    found += [(f.f_code, f.f_globals) for f in program_stack()]
     for code, names in found:
         for each in nested(code):
             yield each, names
@@ -127,6 +127,18 @@ class Selection:
                     None,
                     {"<call>": ("builtins", "id", None), "<0>": target},
                 )
+
+    def places(self) -> dict[int, Any]:
+        """The destination of each library's object that code names, and that cannot be moved."""
+        walker = self.walker
+        staying = [node for node, row in walker.rows.items() if table.PARTIAL <= row[0] <= table.UNSEEN]
+        named = {node: walker.objects[node] for node in staying if node not in walker.unopened}
+        held = {node: obj for node, obj in named.items() if is_library_class(type(obj)) and not _wraps(obj)}
+        if not held:
+            return {}
+        from spawnsafe.state.destinations import destination
+
+        return {node: destination(obj) for node, obj in held.items() if node not in self.in_settings}
 
     def _add_namespace(self, owner: Any, obj: object, head: Any, keep: Any = ()) -> None:
         walker, parts = self.walker, FORMS[NAMESPACE].parts(obj)
@@ -245,6 +257,10 @@ class Selection:
             walker.set_aside.update(walker.new)
             walker.rows[stub], parts[name] = (table.WITHHELD, layout(type(value))[0], None, {}), (stub,)
             self.withheld[node, name] = owner, stub, reference
+
+
+def _wraps(obj: object) -> bool:
+    return "__wrapped__" in own_attributes(obj)
 
 
 def _is_machinery(cls: type, name: str, value: Any) -> bool:

@@ -6,6 +6,7 @@ import threading
 from collections import defaultdict
 from types import FunctionType
 
+from spawnsafe.program.modules import program_stack
 from spawnsafe.program.reach import Reach
 from spawnsafe.state import forms, snapshots, table
 from spawnsafe.state.outside import failures
@@ -52,7 +53,8 @@ class Snapshot:
             record = self._record(nodes) | {"modules": walk.modules}
             record["libraries"], record["library_sizes"] = walk.libraries, failures.sizes_of_libraries()
             record["shared_with_library"] = walk.walker.shared_with_library
-            record["in_settings"] = walk.in_settings
+            record["in_settings"], record["places"] = walk.in_settings, walk.places()
+            record["callers"] = {frame.f_code: frame.f_lasti for frame in program_stack()}
             if self._fix:
                 record["hash_of"] = {"spawnsafe": hash("spawnsafe")}
                 record["deleted"] = walk.deleted

@@ -50,7 +50,7 @@ _PLAIN_BASES = (
     _thread._local,
 )
 _BY_CLASS = {
-    **dict.fromkeys((tuple, frozenset, MethodType, property, staticmethod, classmethod), table.RECIPE),
+    **dict.fromkeys((tuple, frozenset, float, MethodType, property, staticmethod, classmethod), table.RECIPE),
     FunctionType: table.FUNCTION,
     CellType: table.CELL,
     ModuleType: table.RECIPE,
@@ -63,14 +63,14 @@ class Costly(Exception):
 
 
 def is_brief(value: Any) -> bool:
-    """Whether this is an atom that is neither long nor possibly an address."""
+    """Whether this is an atom that is not long, not possibly an address, and not NaN."""
     cls = type(value)
     return (
         len(value) < _BYTES
         if cls is str
         else value < 1 << 32
         if cls is int
-        else cls in ATOMS and cls is not bytes
+        else cls in ATOMS and cls is not bytes and value == value
     )
 
 
@@ -96,6 +96,7 @@ class Walker:
         self.new_classes: list[type] = []  # which are among them, but are left to the caller to fill in
         self.set_aside: set[int] = set()  # the rows of values that are not sent at the start
         self.stubs: dict[int, Row] = {}  # the rows of values that were too large to walk
+        self.unopened: set[int] = set()  # libraries' objects that no code names
         self.met_set_aside = False  # whether the latest value holds one of them
         self._fix, self._has_met_immovable = fix, False
         self._plain_classes: set[type] = set()
@@ -142,7 +143,9 @@ class Walker:
 
     def reference(self, obj: Any) -> Any:
         cls = type(obj)
-        if cls in ATOMS and not (cls is int and is_address(obj)):
+        if (
+            cls in ATOMS and obj == obj and not (cls is int and is_address(obj))
+        ):  # only its identity finds a NaN
             if cls in (str, bytes):
                 self._spend(len(obj) // _BYTES)
             return obj
@@ -174,7 +177,9 @@ class Walker:
             or function.__dict__
         ):
             return None
-        code = function.__code__
+        code, doc = function.__code__, function.__doc__
+        if function.__name__ != code.co_name or not (doc is None or doc in code.co_consts[:1]):
+            return None
         if function.__globals__.get(name) is not function and namespaces.find(module, name) is not function:
             return None
         if function.__globals__.get("__file__") != code.co_filename or module not in self.importable:
@@ -227,7 +232,11 @@ class Walker:
                 held[0].lstrip("_").partition(".")[0] == class_module(cls).lstrip("_").partition(".")[0]
             )
             is_fixture = held not in self.patched and not _is_made_on_demand(*held)
-            if (is_its_own or callable(obj) or cls is object) and is_fixture and not kind_of_global(obj)[0]:
+            if (
+                (is_its_own or callable(obj) or cls in (object, float))
+                and is_fixture
+                and not kind_of_global(obj)[0]
+            ):
                 return *held, layout(cls)[0]
             self.shared_with_library.add(id(obj))
         return None
@@ -292,6 +301,7 @@ class Walker:
             if not is_value or is_shared(obj):
                 if self._opened is None:
                     raise Costly
+                self.unopened.add(id(obj))
                 return table.UNSEEN
         if is_shared(obj):
             kind = kind_of_global(obj)[0]
@@ -312,7 +322,9 @@ class Walker:
         is_storage = is_a(obj, "torch.storage", "UntypedStorage")
         if (is_storage and obj.device.type != "cpu") or (name == "registered" and not self._fix):
             return table.IMMOVABLE
-        if name in ("thread event", "thread queue") and _is_plain(type(obj)):
+        if name in ("thread event", "thread queue") and (
+            _is_plain(type(obj)) or compiled.is_simple_queue(obj)
+        ):
             return table.CHANNEL
         if name == "shared array view" or (name == "file" and not obj.closed and obj.writable()):
             return table.HANDLE if self._fix else table.UNCOMPARED

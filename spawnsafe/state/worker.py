@@ -81,6 +81,9 @@ class Inheritance:
     def is_awaited(self, module: str) -> bool:
         return module not in self._compared
 
+    def has_loaded_by_path(self, module: str) -> bool:
+        return module in self.table.modules and not self.table.rows[self.table.modules[module]][2]
+
     @property
     def awaits_imports(self) -> bool:
         return len(self._compared) < len(self.table.modules)
@@ -333,6 +336,10 @@ class Inheritance:
                     self._fetch()
                     if self._has_payload:
                         self._decide()
+                    elif self.fix and self.by_name and self._undecided:
+                        self._decisions_so_far().decide_ahead(
+                            self._undecided, self._reach(every_method=False)
+                        )
 
     @collector.paused()
     def _reach(self, *, every_method: bool) -> Reach:
@@ -380,8 +387,8 @@ class Inheritance:
             self._retry(list(self._waiting) if len(self._compared) > known else due)
 
     def _import(self, module: str) -> None:
-        if (node := self.table.modules.get(module)) and not self.table.rows[node][2]:
-            stand_in(module, None)  # it was loaded by path, so all of it comes from the table
+        if self.has_loaded_by_path(module):
+            stand_in(module, None)  # all of it comes from the table
             self.update()
             return
         was_fetching, self._is_fetching = self._is_fetching, True  # the rest waits for all of the imports
@@ -394,12 +401,17 @@ class Inheritance:
 
     def _decide(self) -> None:
         is_open = self._decisions.is_open if self._decisions else self.table.has_other_seed()
-        if is_open or self._undecided or self.comparison.generators:
+        if is_open or self._undecided or self.comparison.uncompared:
+            self._decisions_so_far().decide(self._undecided, self._reach(every_method=False), self._settings)
+
+    def _decisions_so_far(self) -> Decisions:
+        if self._decisions is None:
             from spawnsafe.state.decisions import Decisions
 
-            merge = self.merge if self.fix else None
-            self._decisions = self._decisions or Decisions(self.comparison, merge, by_name=self.by_name)
-            self._decisions.decide(self._undecided, self._reach(every_method=False), self._settings)
+            self._decisions = Decisions(
+                self.comparison, self.merge if self.fix else None, by_name=self.by_name
+            )
+        return self._decisions
 
 
 def _tail(filename: str) -> str:

@@ -120,7 +120,13 @@ class WorkersCode:
             return True
         if node in self.comparison.module_names and "__getattr__" in self.comparison.rows[node][3]:
             return True
-        return any(each.kind == CHANGE or each.detail.constant is ... for each in self.writes(path))
+        # To put something into a connection is not to make one.
+        child = table.node_of(self.comparison.rows[node][3].get(key))
+        own_name = name_of(key) if child and self.comparison.rows[child][0] >= table.CHANNEL else None
+        return any(
+            each.path[-1] != own_name if each.kind == CHANGE else each.detail.constant is ...
+            for each in self.writes(path)
+        )
 
     def loads(self, name: str, *, anywhere: bool = False) -> bool:
         """Whether this code reads the global; with `anywhere`, also constructors that it does not call."""

@@ -186,6 +186,42 @@ def test_a_flag_that_stands_for_a_library_call_as_well_as_data_stays_own(run, ef
     )
 
 
+PARSED_ONCE = """
+    import parsing
+    READY, OPTIONS = False, {}
+    def options(text="1"):
+        global READY
+        if not READY:
+            OPTIONS.update(parsing.parse(TEXT))
+            READY = True
+        return OPTIONS
+    def tune(**changes):
+        known = options()
+        for name in changes:
+            known[name] = changes[name]
+"""
+
+
+@pytest.mark.parametrize(
+    ("text", "guard"),
+    [
+        ("'1'", "options()['size'] = '2'"),
+        ("'1'", "options().update(size='2')"),
+        ("'1'", "tune(size='2')"),
+        ("text", "options('2')"),
+    ],
+)
+def test_a_flag_travels_if_a_library_would_not_give_the_parents_values_again(run, text, guard):
+    run.library("parsing", "\ndef parse(text): return {'size': text}")
+    run(script(PARSED_ONCE.replace("TEXT", text), guard, "options()['size']"), "--fix").printed("2")
+
+
+@in_both_modes
+def test_a_change_that_a_repeated_set_up_loses_is_reported(run, flags):
+    top = LOADED_ONCE.format(effect="mimetypes.add_type('a/b', '.ours')")
+    run(script(top, "WORDS.load()['b'] = 2", "WORDS.load()"), *flags).printed("{'a': 1}").said("1. WORDS")
+
+
 def test_a_flag_that_stands_for_values_and_files_alone_travels(run):
     top = f"""import shutil\n{SET_UPS["bool"]}
 def act():

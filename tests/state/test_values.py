@@ -72,6 +72,80 @@ def test_what_the_parent_deleted_is_gone(run, top, guard, result):
     run(script(top, guard, result), "--fix").printed("False")
 
 
+DEFINITIONS = """
+    def search(depth=1): "Search in {language}"
+    def one(): return 1
+    def two(): return 2
+    class Plain:
+        def kind(self): return "plain"
+    class Fancy:
+        def kind(self): return "fancy"
+    class Agent(Plain): "An agent"
+    def tool(): "A tool"
+"""
+
+
+def test_what_the_parent_changed_in_a_definition_arrives(run):
+    run.write(DEFINITIONS, "config.py")
+    guard = """
+        config.search.__defaults__, config.one.__code__ = None, config.two.__code__
+        config.tool.__doc__, Agent.__doc__, Agent.__name__, Agent.__bases__ = "a", "b", "c", (config.Fancy,)
+        def annotated():
+            def late(size: int): pass
+            return late
+        LATE = annotated()
+    """
+    result = "config.search.__defaults__, config.one(), config.tool.__doc__, Agent.__doc__, Agent.__name__"
+    source = script(
+        "import config\nfrom config import Agent", guard, f"{result}, Agent().kind(), LATE.__annotations__"
+    )
+    run(source, "--fix").printed("(None, 2, 'a', 'b', 'c', 'fancy', {'size': <class 'int'>})")
+
+
+def test_constants_that_are_tested_with_is_keep_their_identity(run):
+    top = """
+        import argparse, math
+        PARSER, SIZE, UNSET, GAP, OPTIONS = argparse.ArgumentParser(), (8, 8), "not set", float("nan"), {}
+    """
+    guard = """
+        PARSER.add_argument("--a", default=argparse.SUPPRESS)
+        OPTIONS.update(a=SIZE, b=UNSET, c=[GAP, math.nan])
+    """
+    result = "vars(PARSER.parse_args([])), OPTIONS['a'] is SIZE, OPTIONS['b'] is UNSET"
+    result += ", OPTIONS['c'] == [GAP, math.nan]"
+    run(script(top, guard, result), "--fix").printed("({}, True, True, True)")
+
+
+def test_state_that_pickle_would_drop_arrives(run):
+    top = "import queue\nRAW, FREE = bytearray(4), queue.SimpleQueue()\nVIEW = None"
+    guard = """
+        VIEW = memoryview(RAW)[2:]
+        FREE.put(0), FREE.put(1), FREE.get()
+        ERROR = KeyError()
+        ERROR.__cause__ = OSError()
+    """
+    result = "VIEW.__setitem__(0, 7), list(RAW), FREE.get_nowait(), FREE.empty(), ERROR.__cause__"
+    run(script(top, guard, result), "--fix").printed("(None, [0, 0, 7, 0], 1, True, OSError())")
+
+
+@pytest.mark.needs("torch")
+def test_a_gradient_arrives(run):
+    top = "import torch\nWEIGHT = torch.nn.Parameter(torch.ones(1))"
+    run(script(top, "WEIGHT.grad = torch.full((1,), 2.0)", "WEIGHT.grad.item()"), "--fix").printed("2.0")
+
+
+def test_a_module_that_only_the_parent_can_find_or_has_made_can_be_imported(run):
+    run.write("\nLIMIT = 1", "plugins/extra.py")
+    guard = """
+        sys.path.append("plugins")
+        __import__("extra").LIMIT = 2
+        sys.path.pop()
+        made = sys.modules["made"] = type(sys)("made")
+        made.LIMIT = 3
+    """
+    run(script("", guard, "__import__('extra').LIMIT, __import__('made').LIMIT"), "--fix").printed("(2, 3)")
+
+
 def test_reading_a_global_that_the_parent_deleted_raises(run):
     assert run(script("LEGACY = 1", "del LEGACY", "LEGACY"), "--fix").said("NameError").code != 0
 

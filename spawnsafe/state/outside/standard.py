@@ -8,8 +8,8 @@ import sys
 from types import ModuleType
 
 from spawnsafe.program.modules import is_program_class, is_program_module
-from spawnsafe.program.namespaces import find
-from spawnsafe.program.ownership import MAIN_NAMES, class_module, class_name, module_of
+from spawnsafe.program.namespaces import LazyModule, canonical, find
+from spawnsafe.program.ownership import ATOMS, MAIN_NAMES, class_module, class_name, module_of, module_vars
 from spawnsafe.state.outside.setting import Setting, accessors
 
 TYPE_CHECKING = False
@@ -139,7 +139,7 @@ def _read_fake_modules(_: object) -> dict:
         elif (
             each.__spec__ is None
             and "__file__" not in vars(each)
-            and _holds_programs(each)
+            and (_holds_programs(each) or (name.isidentifier() and _holds_data(each)))
             and name not in MAIN_NAMES
         ):
             fakes[name] = {key: value for key, value in vars(each).items() if key[:2] != "__"}
@@ -151,11 +151,30 @@ def _holds_programs(module: ModuleType) -> bool:
     return "unittest.mock" in homes or any(map(is_program_module, homes))
 
 
+def _holds_data(module: ModuleType) -> bool:
+    """Compiled code makes bare modules too, for its functions, its types and its switches."""
+    classes = {type(value) for name, value in vars(module).items() if name[:2] != "__"}
+    return bool(classes - {bool}) and classes <= {*ATOMS, tuple, list, set, dict}
+
+
 def _write_fake_modules(_: object, fakes: dict) -> None:
     for name, each in fakes.items():
         if type(each) is dict:
-            vars(module := ModuleType(name)).update(each)
-        sys.modules[name] = module if type(each) is dict else each
+            is_bare = module_vars(module := sys.modules.get(name)).get("__spec__", True) is None
+            vars(module := module if is_bare else ModuleType(name)).update(each)
+        sys.modules[name] = module if type(each) is dict else each  # type: ignore[assignment]
+
+
+def _read_aliases(_: object) -> dict[str, str]:
+    """The program's modules that sys.modules has under a second name."""
+    names = {name: module_vars(each).get("__name__", name) for name, each in sys.modules.copy().items()}
+    others = (name for name, own in names.items() if own != name and name not in MAIN_NAMES and own in names)
+    return {name: canonical(names[name]) for name in others if is_program_module(names[name])}
+
+
+def _write_aliases(_: object, aliases: dict[str, str]) -> None:
+    for alias, name in aliases.items():
+        sys.modules[alias] = sys.modules.get(name) or LazyModule(name)
 
 
 def _read_translation(gettext: Any) -> object:
@@ -178,6 +197,7 @@ SETTINGS = [
         "sys", "integer digits", "get_int_max_str_digits", "set_int_max_str_digits", changes_results=False
     ),
     Setting("sys", "fake modules", "modules", _read_fake_modules, _write_fake_modules, changes_results=False),
+    Setting("sys", "module aliases", "modules", _read_aliases, _write_aliases, changes_results=False),
     Setting(
         "sys", "stream encodings", "reconfigure", _read_encodings, _write_encodings, changes_results=False
     ),

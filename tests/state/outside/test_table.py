@@ -19,6 +19,7 @@ SEEN = {
         "sys: recursion limit": 4321,
         "sys: integer digits": 5001,
         "sys: fake modules": ["stub", "raised ModuleNotFoundError"],
+        "sys: module aliases": "observing",
         "sys: stream encodings": ["latin-1", "replace"],
         "gettext: translation": "HELLO",
         "locale: locale": True,

@@ -60,6 +60,7 @@ def readers():
         "sys: recursion limit": sys.getrecursionlimit,
         "sys: integer digits": lambda: len(str(10**5000)),
         "sys: fake modules": import_fakes,
+        "sys: module aliases": lambda: __import__("backend").__name__,
         "sys: stream encodings": lambda: [sys.stdout.encoding, sys.stdout.errors],
         "gettext: translation": lambda: builtins._("hello"),
         "locale: locale": lambda: locale.getlocale(locale.LC_TIME) != (None, None),
@@ -84,6 +85,7 @@ if __name__ == "__main__":
     sys.setrecursionlimit(4321)
     sys.set_int_max_str_digits(6000)
     sys.modules.update(camera=types.SimpleNamespace(MODEL="stub"), colorsys=None)
+    sys.modules["backend"] = sys.modules["observing"]
     sys.stdout.reconfigure(encoding="latin-1", errors="replace")
     Shouting().install()
     for name in ("C.UTF-8", "en_US.UTF-8"):

@@ -1,0 +1,75 @@
+"""The worker's own immovable object stands in for the parent's only if nothing shows that they differ."""
+
+import pytest
+
+from .tools import in_both_modes, place, script
+
+LIBRARY = """
+    import _ssl
+    class Client:
+        def __init__(self, url):
+            self._settings, self._tls = {"base_url": url}, _ssl._SSLContext(_ssl.PROTOCOL_TLS_CLIENT)
+        def where(self):
+            return self._settings["base_url"]
+        def add(self, item):
+            return self.where()
+    class Engine:
+        def __init__(self):
+            self._compiled = _ssl._SSLContext(_ssl.PROTOCOL_TLS_CLIENT)
+        def load_weights(self): pass
+"""
+TOP = """
+    from remote import Client, Engine
+    CLIENT, BY_NAME, ENGINE = Client("db://test"), {"main": Client("db://test")}, Engine()
+"""
+
+
+@pytest.fixture(autouse=True)
+def library(run):
+    run.library("remote", LIBRARY)
+
+
+@pytest.mark.parametrize(
+    ("guard", "result"),
+    [
+        ("CLIENT = Client('db://live')", "CLIENT.where()"),
+        ("CLIENT = Client('db://live')", "CLIENT.add(1)"),
+        ("BY_NAME['main'] = Client('db://live')", "BY_NAME['main'].where()"),
+    ],
+)
+def test_a_client_that_leads_elsewhere_stops_the_run(run, guard, result):
+    outcome = run(script(TOP, guard, result), "--fix").stopped("used a Client")
+    assert "db://" not in outcome.out + outcome.err
+
+
+def test_explain_mode_warns_of_a_client_that_leads_elsewhere(run):
+    source = script(TOP, "CLIENT = Client('db://live')", "CLIENT.where()")
+    run(source).printed("db://test").said("1. CLIENT ", place(source, "db://live"))
+
+
+@in_both_modes
+def test_a_client_that_leads_to_the_same_place_is_the_workers_own(run, flags):
+    run(script(TOP, "CLIENT = Client('db://test')", "CLIENT.where()"), *flags).printed("db://test").quietly()
+
+
+def test_a_port_that_the_system_chose_is_not_another_place(run):
+    top = "from remote import Client\nCLIENT = Client(f'db://local:{40000 + os.getpid() % 9999}')"
+    run(script(top, "", "CLIENT.where()[:10]"), "--fix").printed("db://local").quietly()
+
+
+@in_both_modes
+def test_a_change_to_an_opaque_object_is_reported(run, flags):
+    source = script(TOP, "ENGINE.load_weights()", "type(ENGINE).__name__")
+    run(source, *flags).printed("Engine").said("1. ENGINE ", place(source, "ENGINE.load"))
+
+
+@pytest.mark.parametrize(
+    ("top", "guard", "result"),
+    [
+        ("import csv\nROWS = csv.reader(['head', 'row'])", "next(ROWS)", "next(ROWS)"),
+        ("import mmap\nMAP = mmap.mmap(-1, 8)", "MAP[0] = 1", "MAP[0]"),
+    ],
+    ids=["reader", "map"],
+)
+def test_one_that_the_parent_has_moved_on_stops_the_run(run, top, guard, result):
+    run(script(top, guard, result), "--fix").stopped("did not inherit")
