@@ -6,6 +6,7 @@ It remembers only which batch found an object. Edges are labelled on the way bac
 
 from __future__ import annotations
 
+import gc
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from itertools import chain, compress, count
@@ -15,7 +16,8 @@ from typing import Any, NamedTuple
 from spawnsafe.diagnose.graph import ITEM, STATE, Graph, step_text
 from spawnsafe.program.ownership import ATOMS
 
-_BATCH = 512
+_BATCH, _SHORT = 512, 32
+_FLAT = frozenset({dict, list, tuple})
 
 Roots = list[tuple[str, object]]
 
@@ -71,6 +73,7 @@ class Search:
                 children = self._children(batch)
                 if inner := set(map(type, children)) - ATOMS:
                     children = list(compress(children, map(inner.__contains__, map(type, children))))
+                    children = _without_flat(children)
                     fresh = dict(zip(map(id, children), children, strict=True))
                     for known in fresh.keys() & self._found_by.keys():
                         del fresh[known]
@@ -144,6 +147,20 @@ class Search:
                             if not children:
                                 break
         return links
+
+
+def _without_flat(objects: list) -> list:
+    """Leaves out runs of short containers that hold only atoms. Most records are such, and lead nowhere."""
+    runs = (objects[start : start + _BATCH] for start in range(0, len(objects), _BATCH))
+    return list(chain.from_iterable(run for run in runs if not (_are_flat(run[:1]) and _are_flat(run))))
+
+
+def _are_flat(run: list) -> bool:
+    return (
+        _FLAT.issuperset(map(type, run))
+        and sum(map(len, run)) <= _BATCH * _SHORT  # a long one that many share would be read for each
+        and ATOMS.issuperset(map(type, gc.get_referents(*run)))
+    )
 
 
 def _keys_and_values(dicts: list) -> Iterable[object]:

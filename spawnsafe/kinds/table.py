@@ -61,7 +61,7 @@ for _kind in KINDS:
 # The standard library's hooks that do nothing but hand over the object's contents.
 _HARMLESS_MODULES = frozenset(
     "builtins collections _collections types datetime _datetime decimal fractions enum pathlib pathlib._local"
-    " uuid dataclasses".split()
+    " uuid dataclasses functools".split()
 )
 _MOST_CACHED = 4096
 

@@ -6,6 +6,7 @@ There is no second attempt: that would duplicate descriptors twice, and drain on
 from __future__ import annotations
 
 import sys
+from functools import partial
 from itertools import islice
 from types import FunctionType, ModuleType
 
@@ -22,7 +23,7 @@ from spawnsafe.kinds.classify import (
 )
 from spawnsafe.kinds.code import name_of
 from spawnsafe.kinds.kind import DIFFERS, FAILS, FINE, LOAD_FAILS, LOAD_MAY_FAIL, SendContext, error_alone
-from spawnsafe.program.ownership import class_module, class_name, is_compiled, module_vars
+from spawnsafe.program.ownership import class_module, class_name, is_compiled, module_of, module_vars
 from spawnsafe.report.outcomes import CARRIED, REFUSED
 from spawnsafe.system import settings
 
@@ -46,6 +47,7 @@ class Repair:
         self.decisions: dict[int, Decision] = {}  # what was repaired
         self.noted: list[Decision] = []  # what was not, and will not arrive as it would under fork
         self.refused = self.halted = self.met_private = self._has_failed = False
+        self.is_unused = True  # it has met only what earlier payloads have shown to be healthy
 
     def reducer_override(self, obj: object) -> Any:
         if type(obj) in _plain_classes:
@@ -62,7 +64,7 @@ class Repair:
         return self._consider(obj)
 
     def _consider(self, obj: Any) -> Any:
-        cls, context = type(obj), self.context
+        cls, context, self.is_unused = type(obj), self.context, False
         if cls is FunctionType or issubclass(cls, (type, ModuleType)):
             self.code.append(obj)
         private = is_private(cls)
@@ -83,7 +85,7 @@ class Repair:
         if decision and decision.outcome != CARRIED and (theirs := context.sender.own_reduction(decision)):
             reduction = theirs
         elif decision is None:
-            if table.pickles_plainly(cls) and cls not in context.table:
+            if table.pickles_plainly(cls) and _has_no_reducer(cls, context):
                 _plain_classes.add(cls)
             elif reduction is NotImplemented and not context.starting:
                 _remember_name(obj)
@@ -165,6 +167,13 @@ class Repair:
             if decision.outcome != CARRIED
             or not (decision.plain_python == FINE or self.context.sender.copes_with(decision))
         ]
+
+
+def _has_no_reducer(cls: type, context: SendContext) -> bool:
+    """multiprocessing's own for `partial`, which is in each task of an executor's `map`, does not count."""
+    return cls not in context.table or (
+        cls is partial and module_of(context.table[cls]) == "multiprocessing.reduction"
+    )
 
 
 def _remember_name(code: Any) -> None:

@@ -73,9 +73,10 @@ def callers(frame: FrameType | None = None) -> Site:
 def is_named_by_caller(*names: str) -> bool:
     """Whether the program's code on the stack has one of these names, as it does to catch such an error."""
     frame: FrameType | None = sys._getframe(1)
+    lacks_them = frozenset(names).isdisjoint
     while frame:
         code = frame.f_code
-        if any(map(code.co_names.__contains__, names)) and not is_standard_file(code.co_filename):
+        if not lacks_them(code.co_names) and not is_standard_file(code.co_filename):
             return True
         frame = frame.f_back
     return False

@@ -97,7 +97,7 @@ class PayloadSender(Sender):
         return Search(Graph({key: sent[key] for key in sent.keys() - repaired}, {}), self.roots.named)
 
     def dump(self) -> Repair:
-        repair = self.repair = Repair(
+        repair = self.repair = self.repair or Repair(
             self.new_context(), fix=settings.fix, watch=self.starting and settings.installed
         )
         try:
@@ -292,6 +292,23 @@ class PayloadSender(Sender):
                 publish.attach(error, Report(self.roots.title(), findings, epilogue=self.roots.epilogue))
         except Exception as fault:
             report_internal_error(fault)
+
+
+class RepeatSender(PayloadSender):
+    """Sends one message after another with one pickler, for as long as none of them needs a closer look."""
+
+    is_spent = False
+
+    def send(self, payload: object, describe: Describe | None, buffer: BytesIO) -> None:
+        self.payload, self.describe = payload, describe or of_message
+        self.send_message(buffer)
+
+    def close(self) -> None:
+        if self.repair and self.repair.is_unused:
+            self.payload, self.describe = None, of_message
+            self.repair.code.clear()
+        else:
+            self.repair, self.is_spent = None, True
 
 
 def _instances_of_libraries() -> list[object]:
