@@ -97,7 +97,7 @@ class Merge:
         reference = self.rows[node][3].get(name, MISSING)
         if len(self.comparison.module_names) > self._modules_seen:
             self._modules_seen = len(self.comparison.module_names)
-            self._note_constants(self.comparison.module_names.values())
+            self._note_constants(set(self.comparison.module_names.values()) - self.table.libraries)
         if self._is_lazy(slot):
             value: object = namespaces.LazyModule(reference[0])
         elif name == "__bases__" and self.rows[node][0] == NAMESPACE:

@@ -14,8 +14,9 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from contextlib import suppress
 from io import BytesIO
+from itertools import compress, repeat
 from multiprocessing.reduction import ForkingPickler
-from operator import itemgetter
+from operator import is_, itemgetter
 
 from spawnsafe.fast.payload import plain_arrays
 from spawnsafe.fast.payload.bulk_reader import KEY_SIZE
@@ -27,7 +28,7 @@ from spawnsafe.kinds.arrays import bases, is_array
 from spawnsafe.kinds.classify import is_private
 from spawnsafe.program import reimport
 from spawnsafe.program.namespaces import find
-from spawnsafe.program.ownership import class_module, class_name, is_users_class, module_of
+from spawnsafe.program.ownership import class_module, class_name, is_users_class, module_of, own_attributes
 from spawnsafe.send import leases, roots
 from spawnsafe.system import collector, settings
 from spawnsafe.system.anonymous import AnonymousFile
@@ -56,6 +57,10 @@ def _admits(cls: type) -> bool:
     return not (is_users_class(cls) and reimport.may_lack(module, name.partition(".")[0]))
 
 
+def _attributes(example: object) -> list[str]:
+    return [name for name in own_attributes(example) if type(name) is str and name[:2] != "__"]
+
+
 class Bulk:
     """Plain data as it was at one moment, in a file."""
 
@@ -75,10 +80,19 @@ class Bulk:
                     return plain_arrays.reduce(obj)
                 return NotImplemented
 
-        Pickler(data := BytesIO()).dump((containers, objects))
-        counts = Counter(map(type, objects) if survey.layouts else ())
+        types = list(map(type, objects)) if survey.layouts else []
+        # Each instance's state is a dict that lives only while loading. Strings made between those would
+        # keep their memory from being given back, so they go first.
+        strings = list(compress(objects, map(is_, types, repeat(str))))
+        Pickler(data := BytesIO()).dump((strings, containers, objects))
+        counts = Counter(types)
         layouts = {
-            (class_module(c), class_name(c)): (layout, counts[c]) for c, layout in survey.layouts.items()
+            (class_module(c), class_name(c)): (
+                layout,
+                counts[c],
+                _attributes(objects[types.index(c)]),
+            )
+            for c, layout in survey.layouts.items()
         }
         self.file, self.key = AnonymousFile(), os.urandom(KEY_SIZE)
         self.file.append(self.key + pickle.dumps((layouts, packages & _INSTALLED, len(data.getbuffer()))))

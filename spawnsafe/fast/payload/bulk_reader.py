@@ -45,7 +45,7 @@ def _key(fd: int) -> bytes:
 
 @contextmanager
 def _opened(fd: int) -> Iterator[tuple[Any, dict, set[str]]]:
-    """The pickle, each class's layout and number of instances, and the packages that it needs."""
+    """The pickle, each class's layout, number of instances and attributes, and the packages that it needs."""
     with mmap.mmap(fd, 0, access=mmap.ACCESS_READ) as file, collector.paused():
         file.seek(KEY_SIZE)
         layouts, packages, size = pickle.load(file)
@@ -53,12 +53,22 @@ def _opened(fd: int) -> Iterator[tuple[Any, dict, set[str]]]:
         yield file, layouts, packages
 
 
-def _instances(cls: Any, count: int) -> list[Any]:
+def _empty_instances(cls: Any, count: int, attributes: list[str]) -> list[Any]:
+    """Their dicts share one table of keys, which an example sets up."""
+    example = object.__new__(cls)
+    for name in attributes:
+        setattr(example, name, None)
+    made = list(map(object.__new__, repeat(cls, count)))
+    deque(map(vars, made if attributes else ()), 0)
+    return made
+
+
+def _instances(cls: Any, count: int, attributes: list[str]) -> list[Any]:
     """The instances that loading will give this stand-in.
 
     They are made ahead where they can be: a worker writes to each, and so copies the pages that they are on.
     """
-    made = [] if issubclass(cls, tuple) else list(map(object.__new__, repeat(cls, count)))
+    made = [] if issubclass(cls, tuple) else _empty_instances(cls, count, attributes)
     unused = iter(made)
 
     def new_tuple(cls: Any, *items: object) -> object:
@@ -76,9 +86,11 @@ class _Loaded:
         with _opened(fd) as (file, self._layouts, packages):
             if not packages <= sys.modules.keys():
                 raise ImportError
-            classes = {name: stand_in(layout) for name, (layout, _) in self._layouts.items()}
-            self._instances = {name: _instances(classes[name], n) for name, (_, n) in self._layouts.items()}
-            self._containers, objects = _Unpickler(file, classes).load()
+            classes = {name: stand_in(layout) for name, (layout, *_) in self._layouts.items()}
+            self._instances = {
+                name: _instances(classes[name], *each[1:]) for name, each in self._layouts.items()
+            }
+            _, self._containers, objects = _Unpickler(file, classes).load()
             for cls in classes.values():
                 del cls.__new__  # it holds the instances
             self._addresses = array("Q", map(id, objects))
@@ -127,5 +139,5 @@ def objects_at(places: list[int], fd: int, find_class: FindClass) -> dict[int, o
     if loaded and (objects := loaded.take(places, find_class)) is not None:
         return objects
     with _opened(fd) as (file, _, _):
-        _, everything = pickle.load(file)
+        *_, everything = pickle.load(file)
     return {place: everything[place] for place in places}

@@ -63,7 +63,9 @@ class Library:
         values = {}
         for key, setting in self.settings.items():
             with suppress(Exception):
-                values[key] = setting.read(sys.modules[self.module])
+                value = setting.read(sys.modules[self.module])
+                if not setting.only_adds or value:
+                    values[key] = value
         return values
 
     def write(self, values: dict[str, object]) -> None:

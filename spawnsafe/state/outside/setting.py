@@ -15,6 +15,7 @@ class Setting:
 
     `set_by` names the functions and attributes through which a program sets it, the usual one first.
     `read_by` names those without which it does not matter, if that is not the whole package.
+    With `only_adds`, an empty value is not sent, which spares each worker the reading.
     A writer may return a function, which is then called after each later import.
     """
 
@@ -28,9 +29,10 @@ class Setting:
         *,
         changes_results: bool = True,
         read_by: str = "",
+        only_adds: bool = False,
     ) -> None:
         self.module, self.name, self.set_by = module, name, set_by.split()
-        self.read_by = read_by.split()
+        self.read_by, self.only_adds = read_by.split(), only_adds
         self.read, self.write, self.changes_results = read, write, changes_results
         self.is_patch = name.startswith(PATCH)
 

@@ -196,8 +196,24 @@ SETTINGS = [
     accessors(
         "sys", "integer digits", "get_int_max_str_digits", "set_int_max_str_digits", changes_results=False
     ),
-    Setting("sys", "fake modules", "modules", _read_fake_modules, _write_fake_modules, changes_results=False),
-    Setting("sys", "module aliases", "modules", _read_aliases, _write_aliases, changes_results=False),
+    Setting(
+        "sys",
+        "fake modules",
+        "modules",
+        _read_fake_modules,
+        _write_fake_modules,
+        changes_results=False,
+        only_adds=True,
+    ),
+    Setting(
+        "sys",
+        "module aliases",
+        "modules",
+        _read_aliases,
+        _write_aliases,
+        changes_results=False,
+        only_adds=True,
+    ),
     Setting(
         "sys", "stream encodings", "reconfigure", _read_encodings, _write_encodings, changes_results=False
     ),
