@@ -193,7 +193,7 @@ class Comparison:
                     return None
             elif form == table.RANDOM or (form == table.CHANNEL and FORMS[form].is_in_use()):  # type: ignore[attr-defined]
                 return {}, [], []
-            elif form == table.DEVICE and self._by_name:  # a rank sets up its own device
+            elif form == table.DEVICE and self._has_chosen_device(node, own):
                 return {}, [], []
             elif FORMS[form].head(own) != head or self._leads_elsewhere(node, own):
                 return None
@@ -206,6 +206,12 @@ class Comparison:
         if form == table.PARTIAL:
             own_parts = {key: each for key, each in own_parts.items() if key in parts}
         return self._scan(node, own_parts)
+
+    def _has_chosen_device(self, node: int, own: Any) -> bool:
+        """Whether a worker that was asked for by name keeps this tensor. Its values may still arrive."""
+        device, _, shape, _ = self.rows[node][2]
+        is_sent = node in self.table.with_payload
+        return self._by_name and (not is_sent or (str(own.device) != device and own.shape == shape))
 
     def _leads_elsewhere(self, node: int, own: object) -> bool:
         if not self.table.places.get(node):

@@ -26,9 +26,7 @@ if TYPE_CHECKING:
 class Handlers:
     def __init__(self, top_level: TopLevel) -> None:
         self._top_level = top_level
-        self._at_exit: list[
-            tuple[Callable[[], object], tuple]
-        ] = []  # how to cancel it; its function and arguments
+        self._at_exit: list[tuple[Callable[[], object], tuple]] = []  # how to cancel it, and its call
         self._at_fork: list[Callable[[], object]] = []
 
     @contextmanager

@@ -40,9 +40,7 @@ class Imports:
         self._depth = 0
         self._script: ModuleType | None = None
         self._seen: set[object] = set()
-        self._expected: list[
-            tuple[str, str]
-        ] = []  # names that a pickle has asked of modules yet to be imported
+        self._expected: list[tuple[str, str]] = []  # what a pickle has asked of modules yet to be imported
 
     @contextmanager
     def of_script(self) -> Iterator[None]:

@@ -16,6 +16,7 @@ from spawnsafe.program.ownership import ATOMS, class_name, module_vars, own_attr
 from spawnsafe.repair.finalizers import skip_del
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, Comparison, is_same_atom, is_unpatched
+from spawnsafe.state.compiled import is_a
 from spawnsafe.state.forms import CONTENT, is_cached_property, is_fixed
 from spawnsafe.state.outside.library import originals
 from spawnsafe.state.table import FORMS, NAMESPACE, node_of
@@ -209,11 +210,7 @@ class Merge:
             return obj
         except Exception as error:
             self.incomplete.add(node)
-            # A library's message may quote the value.
-            reason = (
-                str(error) if isinstance(error, Unmovable) else f"rebuilding it raised {type(error).__name__}"
-            )
-            self._register(node, self.placeholder(self._slot, name, reason))
+            self._register(node, self.placeholder(self._slot, name, _reason(error)))
             return self.objects[node]
 
     def _is_reusable(self, node: int, fixed: Parts) -> bool:
@@ -299,8 +296,11 @@ class Merge:
     def adopt(self, arrived: dict[int, Any]) -> None:
         """Points every name at the object that came with the payload, as it is one object in the parent."""
         replaced = []
+        storages: dict = {}
         for node, obj in arrived.items():
             has_own = node in self.comparison.own_parts
+            if is_a(obj, "spawnsafe.state.device_copies", "Offer") and not (has_own and self._keep_own):
+                obj, has_own = self._take(node, obj, storages), False
             if self.objects.get(node, MISSING) is obj or (has_own and not self._may_replace(node, obj)):
                 continue
             if has_own and self.rows[node][0] == table.OBJECT:
@@ -312,6 +312,12 @@ class Merge:
             (self.incomplete.add if type(obj) is Placeholder else self.incomplete.discard)(node)
         if replaced:
             self._point_at(replaced, arrived)
+
+    def _take(self, node: int, offer: Any, storages: dict) -> object:
+        try:
+            return offer.take(self.objects[node] if node in self.comparison.own_parts else None, storages)
+        except Exception as error:
+            return self.placeholder((0, ""), self.rows[node][1], _reason(error))
 
     def _may_replace(self, node: int, obj: object) -> bool:
         is_own = self._keep_own or self.rows[node][0] in (
@@ -418,6 +424,11 @@ class Merge:
     def restore(self, node: int, parts: Parts) -> None:
         form, obj = FORMS[self.rows[node][0]], self.objects[node]
         form.write(obj, parts, form.parts(obj))
+
+
+def _reason(error: Exception) -> str:
+    """Without a library's message, which may quote the value."""
+    return str(error) if isinstance(error, Unmovable) else f"rebuilding it raised {type(error).__name__}"
 
 
 def _has_object_keys(parts: Parts) -> bool:

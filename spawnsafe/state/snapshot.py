@@ -60,6 +60,7 @@ class Snapshot:
                 record["deleted"] = walk.deleted
                 record["descriptors"] = open_descriptors()
                 self._find_shared(walk.walker, nodes, start)
+                record["with_payload"] = set(self.with_payload)
                 for name in walk.modules.keys() - walk.libraries:
                     node = walk.modules[name]
                     snapshots.note_sent(name, self._rows[node][3])
@@ -75,12 +76,13 @@ class Snapshot:
         sent = [obj for obj in start.in_payload(objects) if not issubclass(type(obj), type)]
         sent += by_form[table.HANDLE]
         sent += start.overlapping([obj for obj in by_form[table.BUFFER] if type(obj) is not bytearray])
-        if by_form[table.DEVICE]:
+        self.with_payload = {id(obj): obj for obj in sent}
+        if tensors := [each for each in by_form[table.DEVICE] if id(each) not in self.with_payload]:
+            from spawnsafe.state.device_copies import offers
             from spawnsafe.state.devices import likely_tasks, used_by
 
             used = used_by(start.code + (likely_tasks() if start.later == TASKS else []), start.plain)
-            sent += (tensor for tensor in by_form[table.DEVICE] if id(tensor) in used)
-        self.with_payload = {id(obj): obj for obj in sent}
+            self.with_payload |= offers([tensor for tensor in tensors if id(tensor) in used])
 
     def _reachable(self, references: list[Any]) -> list[int]:
         return table.reachable(self._rows, self._notes, references, self._written)

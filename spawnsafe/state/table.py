@@ -95,6 +95,7 @@ class Table:
         self.notes: dict[int, Any] = {}  # what it takes to make a class or a function, or where a value is
         self.shared_with_library: set[int] = set()
         self.in_settings: set[int] = set()  # the rows that a library's settings lead to
+        self.with_payload: set[int] = set()  # the rows whose objects come with the payload
         self.deleted: set[str] = set()  # the names that the program's code may delete
         self.callers: dict[Any, int] = {}  # the parent's running code, and how far each had got
         self.places: dict[int, Any] = {}  # where libraries' immovable objects lead, as far as that shows
@@ -127,9 +128,8 @@ class Table:
 
     def content(self, node: int) -> memoryview:
         start, length = self.contents[node]
-        return memoryview(self.file.map())[
-            start : start + length
-        ]  # no map is kept, as each holds a descriptor
+        # No map is kept, as each holds a descriptor.
+        return memoryview(self.file.map())[start : start + length]
 
 
 def reachable(

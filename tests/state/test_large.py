@@ -83,3 +83,41 @@ def test_a_large_value_that_another_global_holds_too_is_withheld(run):
         """,
         "--fix",
     ).printed("1")
+
+
+@pytest.mark.needs("torch")
+def test_a_device_tensor_is_copied_with_its_views_unless_the_worker_has_its_values(run):
+    """CPU tensors stand in: like those of CUDA, torch sends them as the parent's own memory."""
+    run.plainly(
+        """
+        import torch
+        from spawnsafe.state.device_copies import offers
+
+        def work(whole, part, order, large, changed):
+            memo, same, other = {}, torch.arange(3), torch.tensor([1, 0, 2])
+            address = same.data_ptr()
+            whole, part = whole.take(None, memo), part.take(None, memo)
+            whole.data += 1
+            order.take(same, memo), order.take(other, memo)
+            print(type(whole).__name__, part.tolist(), same.data_ptr() == address, other.tolist())
+            changed.wait()
+            try:
+                large.take(None, memo)
+            except Exception as error:
+                print(error)
+
+        if __name__ == "__main__":
+            whole, context = torch.nn.Parameter(torch.zeros(4)), mp.get_context("spawn")
+            tensors = [whole, whole.data[::2], torch.arange(3), torch.zeros(17 << 20)]
+            changed = context.Event()
+            (worker := context.Process(target=work, args=(*offers(tensors).values(), changed))).start()
+            tensors[3][-1] = 1
+            changed.set()
+            worker.join()
+            print(whole.tolist())
+        """
+    ).printed(
+        "Parameter [1.0, 1.0] True [0, 1, 2]",
+        "the parent changed it while the worker was starting",
+        "[0.0, 0.0, 0.0, 0.0]",
+    )
