@@ -84,7 +84,8 @@ class Bulk:
         # Each instance's state is a dict that lives only while loading. Strings made between those would
         # keep their memory from being given back, so they go first.
         strings = list(compress(objects, map(is_, types, repeat(str))))
-        Pickler(data := BytesIO()).dump((strings, containers, objects))
+        protocol = 4 if survey.replaces_fork else None  # from 5 on, a loaded array does not own its memory
+        Pickler(data := BytesIO(), protocol).dump((strings, containers, objects))
         counts = Counter(types)
         layouts = {
             (class_module(c), class_name(c)): (

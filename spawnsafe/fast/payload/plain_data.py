@@ -140,7 +140,7 @@ class Survey:
         self.layouts: dict[type, Layout] = {}
         self.classes: set[type] = set()
         self.size = 0
-        self._admits, self._replaces_fork = admits, replaces_fork
+        self._admits, self.replaces_fork = admits, replaces_fork
         self._readers = dict(CONTAINERS)
         self._roots: list[_Level] = []
         self._immutable: list[Any] = []
@@ -178,7 +178,7 @@ class Survey:
     def _admit(self, cls: type) -> None:
         if not self._admits(cls):
             raise NotPlain
-        if read := plain_arrays.reader_for(cls, replaces_fork=self._replaces_fork):
+        if read := plain_arrays.reader_for(cls, replaces_fork=self.replaces_fork):
             self._readers[cls] = read
         elif kinds_of(cls):
             raise NotPlain

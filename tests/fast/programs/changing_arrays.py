@@ -12,7 +12,7 @@ def tell(results, arrays, tensors, names, views):
     before = sum(int(each.sum()) for each in (*arrays, *tensors)), arrays[9].shape, tensors[9].shape, names[7]
     for view in (*views, TAIL):
         view[0] = 50
-    arrays[20].resize(9)
+    arrays.pop(20).resize(9)
     results.put((*before, *(int(each[1]) for each in (arrays[1], arrays[2], arrays[3], tensors[1]))))
 
 
