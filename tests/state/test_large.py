@@ -121,3 +121,24 @@ def test_a_device_tensor_is_copied_with_its_views_unless_the_worker_has_its_valu
         "the parent changed it while the worker was starting",
         "[0.0, 0.0, 0.0, 0.0]",
     )
+
+
+def test_the_parent_frees_the_globals_that_it_has_sent(run):
+    run(
+        """
+        import gc, weakref
+        class Job: pass
+
+        if __name__ == "__main__":
+            jobs = weakref.WeakSet()
+            for _ in range(3):
+                jobs.add(job := Job())
+                (worker := mp.Process(target=id, args=(job,))).start()
+                worker.join()
+                with mp.Pool(1, id, (job,)) as job.pool:
+                    job.pool.apply(int)
+            gc.collect()
+            print(len(jobs))
+        """,
+        "--fix",
+    ).printed("1")

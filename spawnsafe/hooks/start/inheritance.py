@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import pickle
 import sys
-import weakref
 from functools import partial
 from io import BytesIO
 
@@ -25,7 +24,7 @@ if TYPE_CHECKING:
 
     from spawnsafe.state.snapshot import Snapshot
 
-_snapshots: weakref.WeakKeyDictionary[Any, Snapshot] = weakref.WeakKeyDictionary()
+_SNAPSHOT = "_spawnsafe_snapshot"
 
 
 def is_asked_by_name(process: Any, method: str) -> bool:
@@ -47,8 +46,10 @@ def snapshot_for(popen: Any, process: Any) -> Snapshot:
     """The workers of a pool, or of one epoch, share one. It lives as long as they may be sent code."""
     from spawnsafe.state.snapshot import Snapshot
 
-    owner = roots.group_of(process) or popen
-    return _snapshots.get(owner) or _snapshots.setdefault(owner, Snapshot(fix=settings.fix))
+    # On its owner, so that the collector can free the two although the payload leads back to them.
+    attributes = vars(roots.group_of(process) or popen)
+    snapshot = attributes[_SNAPSHOT] = attributes.get(_SNAPSHOT) or Snapshot(fix=settings.fix)
+    return snapshot
 
 
 def _taking(snapshot: Snapshot, sender: PayloadSender) -> Callable[[], None]:
@@ -120,4 +121,4 @@ def _finish(snapshot: Snapshot, take: Callable[[], None] | None, *, is_shared: b
     except Exception as fault:
         report_internal_error(fault)
     if not is_shared:
-        snapshot.close_if_complete()
+        snapshot.release()
