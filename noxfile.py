@@ -23,8 +23,12 @@ def tests(session):
         session.run("pytest", "-n", "auto", *session.posargs, env={"TEST_FLAGS": flags})
 
 
-@nox.session(python="3.11")
-@nox.parametrize("requirements", [["torch==2.0.1", "numpy<2"], ["torch", "numpy"]], ids=["oldest", "newest"])
+@nox.session
+@nox.parametrize(
+    ("python", "requirements"),
+    [("3.11", ["torch==2.0.1", "numpy<2"]), ("3.15", ["torch", "numpy"])],
+    ids=["oldest", "newest"],
+)
 def torch(session, requirements):
     session.install(".[test]", *requirements)
     session.run("pytest", "-n", "auto", "-k", "torch or tensor or array or loader", *session.posargs)
@@ -40,7 +44,7 @@ def wheel(session):
     session.run("python", ROOT / "examples" / "model_server.py", env={"SPAWNSAFE": "fix"})
 
 
-@nox.session(python="3.11")
+@nox.session
 def launchers(session):
     session.install(".[test,torch]", "pytorch-lightning", "pyinstaller")
     session.run("pytest", "tools/test_launchers.py", *session.posargs)

@@ -15,7 +15,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: pip install nox
       - run: nox --session lint wheel
 
@@ -27,7 +27,7 @@ jobs:
         python: ["3.10", "3.12", "3.15"]
         extra: [test-light]
         include:
-          - { os: ubuntu-latest, python: "3.11", extra: test-all }
+          - { os: ubuntu-latest, python: "3.14", extra: test-all }
     runs-on: ${{ matrix.os }}
     timeout-minutes: 30
     steps:
