@@ -38,10 +38,6 @@ class Snapshot:
         self._met: set[object] = set()
         self._serving = threading.Lock()
 
-    def __reduce__(self) -> tuple:
-        """The event or queue that keeps it goes to workers without it."""
-        return type(None), ()
-
     @collector.paused()
     def take(self, start: Start) -> None:
         self.is_taken = True
@@ -138,9 +134,8 @@ class Snapshot:
                         record = {"notes": {stub: "the parent has changed it since the worker started"}}
                     table.publish(self.file, record)
 
-    def release(self) -> None:
-        """Lets go of the payload's objects and of a descriptor, once no other worker will start with them."""
-        self.with_payload = {}
+    def close_if_complete(self) -> None:
+        """Spares a descriptor for each worker, once no other will be given the file."""
         if self not in snapshots.withholding and type(self.file) is AnonymousFile:
             self.file.close()
 

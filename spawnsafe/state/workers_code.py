@@ -100,6 +100,10 @@ class WorkersCode:
 
     def library_writes(self, path: Path) -> bool:
         """Whether a method that is called on a library's object, such as `register`, writes this part."""
+        rows = self.comparison.rows
+        child = table.node_of(rows[path[-1][0]][3].get(path[-1][1]))
+        if child and rows[child][0] == table.DEVICE:  # `to` replaces it, but with the same values
+            return False
         for at, (node, _) in enumerate(path[1:], 1):
             bases = [b for b in mro(type(self.comparison.objects[node])) if not is_program_class(b)]
             methods = {name: each for base in reversed(bases) for name, each in vars(base).items()}

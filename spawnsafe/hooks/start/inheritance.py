@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import pickle
 import sys
+import weakref
 from functools import partial
 from io import BytesIO
 
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
 
     from spawnsafe.state.snapshot import Snapshot
 
-_SNAPSHOT = "_spawnsafe_snapshot"
+_snapshots: weakref.WeakKeyDictionary[Any, Snapshot] = weakref.WeakKeyDictionary()
 
 
 def is_asked_by_name(process: Any, method: str) -> bool:
@@ -46,10 +47,8 @@ def snapshot_for(popen: Any, process: Any) -> Snapshot:
     """The workers of a pool, or of one epoch, share one. It lives as long as they may be sent code."""
     from spawnsafe.state.snapshot import Snapshot
 
-    # On its owner, so that the collector can free the two although the payload leads back to them.
-    attributes = vars(roots.group_of(process) or popen)
-    snapshot = attributes[_SNAPSHOT] = attributes.get(_SNAPSHOT) or Snapshot(fix=settings.fix)
-    return snapshot
+    owner = roots.group_of(process) or popen
+    return _snapshots.get(owner) or _snapshots.setdefault(owner, Snapshot(fix=settings.fix))
 
 
 def _taking(snapshot: Snapshot, sender: PayloadSender) -> Callable[[], None]:
@@ -121,4 +120,4 @@ def _finish(snapshot: Snapshot, take: Callable[[], None] | None, *, is_shared: b
     except Exception as fault:
         report_internal_error(fault)
     if not is_shared:
-        snapshot.release()
+        snapshot.close_if_complete()
