@@ -32,15 +32,16 @@ class Snapshot:
         except OSError:
             self.file = InlineFile(8)
         self.is_taken = False
-        self.with_payload: dict[int, object] = {}  # the handles, and what the payload holds too
         self._fix = fix
         self._withheld: dict[Slot, tuple[object, int, Any]] = {}  # with owner, stub and real reference
         self._met: set[object] = set()
         self._serving = threading.Lock()
 
     @collector.paused()
-    def take(self, start: Start) -> None:
+    def take(self, start: Start) -> dict[int, object]:
+        """Returns what must go with each payload, by id: the handles, and what the payload holds too."""
         self.is_taken = True
+        shared: dict[int, object] = {}
         record: dict[str, Any] = {"rows": {}}  # a worker that waits for it is never left waiting
         try:
             forms.mapped_ranges.cache_clear()
@@ -59,16 +60,17 @@ class Snapshot:
                 record["hash_of"] = {"spawnsafe": hash("spawnsafe")}
                 record["deleted"] = walk.deleted
                 record["descriptors"] = open_descriptors()
-                self._find_shared(walk.walker, nodes, start)
-                record["with_payload"] = set(self.with_payload)
+                shared = self._find_shared(walk.walker, nodes, start)
+                record["with_payload"] = set(shared)
                 for name in walk.modules.keys() - walk.libraries:
                     node = walk.modules[name]
                     snapshots.note_sent(name, self._rows[node][3])
             self._freeze_the_rest()
         finally:
             table.publish(self.file, record)
+        return shared
 
-    def _find_shared(self, walker: Walker, nodes: list[int], start: Start) -> None:
+    def _find_shared(self, walker: Walker, nodes: list[int], start: Start) -> dict[int, object]:
         objects = [walker.objects[node] for node in nodes if node in walker.objects]
         by_form = defaultdict(list)
         for obj in objects:
@@ -76,13 +78,14 @@ class Snapshot:
         sent = [obj for obj in start.in_payload(objects) if not issubclass(type(obj), type)]
         sent += by_form[table.HANDLE]
         sent += start.overlapping([obj for obj in by_form[table.BUFFER] if type(obj) is not bytearray])
-        self.with_payload = {id(obj): obj for obj in sent}
-        if tensors := [each for each in by_form[table.DEVICE] if id(each) not in self.with_payload]:
+        shared = {id(obj): obj for obj in sent}
+        if tensors := [each for each in by_form[table.DEVICE] if id(each) not in shared]:
             from spawnsafe.state.device_copies import offers
             from spawnsafe.state.devices import likely_tasks, used_by
 
             used = used_by(start.code + (likely_tasks() if start.later == TASKS else []), start.plain)
-            self.with_payload |= offers([tensor for tensor in tensors if id(tensor) in used])
+            shared |= offers([tensor for tensor in tensors if id(tensor) in used])
+        return shared
 
     def _reachable(self, references: list[Any]) -> list[int]:
         return table.reachable(self._rows, self._notes, references, self._written)

@@ -26,6 +26,17 @@ if TYPE_CHECKING:
     from spawnsafe.state.snapshot import Snapshot
 
 _snapshots: weakref.WeakKeyDictionary[Any, Snapshot] = weakref.WeakKeyDictionary()
+_SHARED = "_spawnsafe_shared"
+
+
+class _Shared(dict):
+    """The globals that go with each payload of a group.
+
+    They lie on the group's queue or event: they may lead back to it, so `_snapshots` would keep it for ever.
+    """
+
+    def __reduce__(self) -> tuple:
+        return dict, ()
 
 
 def is_asked_by_name(process: Any, method: str) -> bool:
@@ -51,7 +62,7 @@ def snapshot_for(popen: Any, process: Any) -> Snapshot:
     return _snapshots.get(owner) or _snapshots.setdefault(owner, Snapshot(fix=settings.fix))
 
 
-def _taking(snapshot: Snapshot, sender: PayloadSender) -> Callable[[], None]:
+def _taking(snapshot: Snapshot, sender: PayloadSender) -> Callable[[], dict[int, object]]:
     """The call that takes the snapshot. It still works once `start()` has dropped the Process's arguments."""
     from spawnsafe.state.selection import MESSAGES, NO_CODE, TASKS, Start
 
@@ -104,15 +115,17 @@ def attach(sender: PayloadSender, buffer: BytesIO, snapshot: Snapshot | None) ->
         _append_copies(sender, buffer, Call(table.adopt, reducers), [("reducers", reducers)])
     if snapshot is None:
         return None
+    group = roots.group_of(sender.payload)
+    kept = {} if group is None else vars(group)
     if settings.fix and not snapshot.is_taken:
-        _taking(snapshot, sender)()
-    if any(shared := [snapshot.with_payload, *(each.handles() for each in imports.unmerged())]):
+        kept[_SHARED] = _Shared(_taking(snapshot, sender)())
+    if any(shared := [dict(kept.get(_SHARED, ())), *(each.handles() for each in imports.unmerged())]):
         _append_copies(sender, buffer, Call(imports.note_arrived, shared), [("a global", shared)])
     take = None if snapshot.is_taken else _taking(snapshot, sender)
-    return partial(_finish, snapshot, take, is_shared=roots.group_of(sender.payload) is not None)
+    return partial(_finish, snapshot, take, is_shared=group is not None)
 
 
-def _finish(snapshot: Snapshot, take: Callable[[], None] | None, *, is_shared: bool) -> None:
+def _finish(snapshot: Snapshot, take: Callable[[], object] | None, *, is_shared: bool) -> None:
     """Takes explain mode's snapshot, which only serves warnings and so must not fail the start."""
     try:
         if take:
