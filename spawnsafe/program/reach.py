@@ -23,6 +23,7 @@ ANY_GLOBAL = frozenset({"globals", "eval", "exec", "modules", "import_module", "
 ANY_ATTRIBUTE = frozenset({"getattr", "vars", "__dict__", "getmembers", "attrgetter", "asdict"}) | ANY_GLOBAL
 _CODE = (type, FunctionType, ModuleType, GeneratorType)
 _ENDS = (*_CODE, FrameType)
+_ENDING_MODULES = ("logging", "spawnsafe.send.roots")
 _CONTAINERS = {tuple, list, dict, set, frozenset, CellType}
 _MOST_OBJECTS = 20_000  # of one value, beyond which its records are taken to be alike
 
@@ -44,8 +45,8 @@ def code_in(value: object, seen: set[int] | None = None) -> list[Any]:
         seen.update(map(id, level))
         if classes := classes - _CONTAINERS:
             code += [*classes, *[each for each in level if issubclass(type(each), _CODE)]]
-            # A frame or a logger leads to everything else.
-            ends = {c for c in classes if issubclass(c, _ENDS) or class_module(c) == "logging"}
+            # A frame, a logger, or the stack that we note on a waiting task leads to everything else.
+            ends = {c for c in classes if issubclass(c, _ENDS) or class_module(c) in _ENDING_MODULES}
             level = [each for each in level if type(each) not in ends]
         level = gc.get_referents(*level)
     return code

@@ -26,11 +26,10 @@ from spawnsafe.system.packages import standard_name
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
-    from types import CodeType, FrameType
+    from types import FrameType
     from typing import Any
 
     Roots = list[tuple[str, object]]
-    Site = list[tuple[CodeType, int, dict]]  # code, line and globals, from the sender's own outward
     Describe = Callable[[Any], "PayloadRoots"]
 
 STATUS = "_spawnsafe_status"  # on the Process of a pool's worker
@@ -39,6 +38,10 @@ LOST = "_spawnsafe_lost"  # on the error of a pool task for which plain Python w
 _LOADER_LOOP = "torch.utils.data._utils.worker._worker_loop"
 _EXECUTOR = "concurrent.futures.process"
 _POOL_WORKERS = (f"{_EXECUTOR}._process_worker", "multiprocessing.pool.worker")
+
+
+class Site(list):
+    """The code, line and globals of each frame, from the sender's own outward."""
 
 
 class PayloadRoots:
@@ -63,7 +66,7 @@ class PayloadRoots:
 
 def callers(frame: FrameType | None = None) -> Site:
     """In fix mode, the lines on the stack, among which may be a handler for a message's failure."""
-    found, frame = [], (frame or sys._getframe(1)) if settings.fix else None
+    found, frame = Site(), (frame or sys._getframe(1)) if settings.fix else None
     while frame:
         found.append((frame.f_code, frame.f_lineno, frame.f_globals))
         frame = frame.f_back
@@ -273,7 +276,7 @@ def _of_joblib_batch(batch: Any, site: Site | None = None) -> PayloadRoots | Non
 def _of_loky_task(item: Any) -> PayloadRoots:
     found = _of_joblib_batch(item.fn) or of_executor_task(item)
     # A thread of the pool's pickles a task. The handler for its failure is in one that waits for the result.
-    found.site = [line for stack in other_stacks().values() if stack for line in callers(stack[0])]
+    found.site = Site(line for stack in other_stacks().values() if stack for line in callers(stack[0]))
     return found
 
 

@@ -1,6 +1,7 @@
 """Globals that overlap the payload or one another, and globals on a stand-in for CUDA."""
 
 import multiprocessing as mp
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.reduction import ForkingPickler
 
 import numpy
@@ -59,6 +60,8 @@ if __name__ == "__main__":
     STALE += 1
     run(looks)
     run(computes)
+    with ProcessPoolExecutor(1) as executor:
+        executor.submit(looks).result()
     with mp.Pool(1) as pool:
         print(pool.map(later, [0]))
         for task in [unforeseen]:
