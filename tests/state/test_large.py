@@ -71,12 +71,8 @@ def test_tensors_in_globals_keep_their_memory_and_leave_a_device_only_if_used(ru
     assert lines[:2] == ["5.0 5.0", "3 7"]
     assert sorted(lines[2:5]) == ["sent 12", "sent 2", "sent 3"]
     assert lines[5] == "torch.Size([4]) __mp_main__ False"
-    assert lines[6:] == [
-        "sent 12",
-        "3 7",
-        "sent 12",
-        "[torch.Size([4, 3])]",
-    ]  # both pools may be given `later`
+    # The script hands `later` to a pool, so both pools get its tensor.
+    assert lines[6:] == ["sent 12", "3 7", "sent 12", "[torch.Size([4, 3])]"]
 
 
 def test_a_large_value_that_another_global_holds_too_is_withheld(run):
