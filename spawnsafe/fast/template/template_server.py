@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import gc
 import os
 import selectors
@@ -10,12 +9,13 @@ import socket
 import sys
 import weakref
 from multiprocessing import connection, forkserver
-from types import FunctionType, SimpleNamespace
+from types import SimpleNamespace
 
 from spawnsafe.fast.payload import bulk_reader
 from spawnsafe.fast.preload import preloading
 from spawnsafe.fast.template import fast_exit, fork_safety, library_threads
 from spawnsafe.fast.template.randomness import Generators
+from spawnsafe.system import parent_pid
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -60,21 +60,6 @@ def _import_all(modules: Iterator[str], argv: list[str]) -> preloading.WarmUpRep
         fork_safety.temporary_files() as temporary,
     ):
         return preloading.import_all(modules, argv, load)
-
-
-def _report_real_parent() -> None:
-    """Makes `os.getppid()` in a worker give the process that started it, for as long as that lives.
-
-    The template exits with that process, and a worker then has a new parent, as a watchdog expects.
-    """
-    template, parent, original = os.getpid(), os.getppid(), os.getppid
-
-    def getppid() -> int:
-        return parent if (pid := original()) == template else pid
-
-    # Without our globals, which `os` would keep alive past the orderly part of a teardown.
-    bare = functools.wraps(original)(FunctionType(getppid.__code__, {}, closure=getppid.__closure__))
-    os.getppid = sys.modules["posix"].getppid = bare  # type: ignore[attr-defined]
 
 
 def _patch_exits() -> None:
@@ -144,7 +129,7 @@ def _patch_waiting(channel: connection.Connection) -> None:
 def warm_up(configure: object, argv: list[str], channel: int) -> None:
     """Imports what the parent asks for, and reports. It ends the process unless that is all good."""
     output = preloading.HeldOutput()
-    _report_real_parent()
+    parent_pid.look_past(os.getpid(), os.getppid())
     gc.disable()
     os.set_inheritable(channel, False)
     parent = connection.Connection(channel)

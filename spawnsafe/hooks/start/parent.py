@@ -143,7 +143,7 @@ class Launch:
         if hasattr(self._popen, "worker_setup"):
             config.setup = self._popen.worker_setup()
         elif self._popen.method == "forkserver":
-            config.environment = dict(os.environ)
+            config.environment, config.parent = dict(os.environ), os.getpid()
         return config
 
     def _write_preparation(self, config: worker.WorkerConfig | None) -> None:

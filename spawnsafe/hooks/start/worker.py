@@ -31,6 +31,7 @@ class WorkerConfig:
 
     status: WorkerStatus | None = None  # of a pool's worker
     environment: dict[str, str] | None = None  # the parent's, where the worker has a fork server's
+    parent = 0  # its pid, where the worker's own parent is a fork server
     setup: Callable[[], None] | None = None  # makes a template's worker look like a spawned one
     payload: Any = None  # reads the Process, if that does not come through the pipe
     snapshots: list[AnonymousFile] | None = None
@@ -103,6 +104,10 @@ class Startup:
             from spawnsafe.state import environment
 
             environment.inherit(config.environment, repair=settings.fix)
+        if config.parent and settings.fix and not config.by_name:
+            from spawnsafe.system import parent_pid
+
+            parent_pid.look_past(os.getppid(), config.parent)
         if settings.fix and settings.hash_seed:
             from spawnsafe.system import hash_seed
 

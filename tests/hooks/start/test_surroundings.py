@@ -106,3 +106,24 @@ def test_slow_starts_are_pointed_out_once(run, flags, times, monkeypatch):
             time.sleep(0.2)
     """
     assert run(source, *flags).printed().err.count("s on imports") == times
+
+
+@pytest.mark.posix
+def test_in_fix_mode_a_fork_servers_worker_sees_its_parent_and_then_its_death(run):
+    script = run.write("""
+        def greet(parent):
+            print(os.getppid() == parent)
+        def watch(parent):
+            (inner := mp.Process(target=greet, args=(os.getpid(),))).start()
+            inner.join()
+            greet(parent)
+            while os.getppid() == parent:
+                time.sleep(0.01)
+            print("orphaned")
+        if __name__ == "__main__":
+            mp.Process(target=watch, args=(os.getpid(),)).start()
+    """)
+    parent = run.start("-m", "spawnsafe", "run", "--fix", "--start-method", "forkserver", script)
+    first = parent.stdout.readline() + parent.stdout.readline()
+    parent.kill()
+    assert first + parent.communicate(timeout=20)[0] == "True\nTrue\norphaned\n"
