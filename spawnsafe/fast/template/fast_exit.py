@@ -43,7 +43,8 @@ _TIDY = (
 )
 # The shared libraries whose exit handlers only free memory: the system's, Python's and these packages'.
 _PLAIN_LIBRARY = re.compile(
-    r".*/(site|dist)-packages/(numpy|torch|torchvision|nvidia|PIL|pillow|pandas|pyarrow|scipy)(\.libs)?/"
+    r".*/(site|dist)-packages/(numpy|torch|torchvision|nvidia|cuda/bindings|PIL|pillow|pandas|pyarrow|scipy)"
+    r"(\.libs)?/"
     rf"|(?!.*/(site|dist)-packages/)(/lib|/usr/lib|{re.escape(os.path.realpath(sys.base_prefix))}/lib)"
 )
 _template_needs_teardown = False
