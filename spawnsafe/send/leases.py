@@ -31,12 +31,8 @@ _batches: weakref.WeakKeyDictionary[Any, Batch] = weakref.WeakKeyDictionary()
 
 def holder_of(process: Any) -> object:
     """A dataset outlives the workers of each epoch."""
-    if roots.is_loader_worker(process):
-        names = process._target.__code__.co_varnames
-        dataset = dict(zip(names, process._args, strict=False)).get("dataset")
-        if type(dataset).__weakrefoffset__ and not is_array(dataset):
-            return dataset
-    return process
+    dataset = roots.dataset_of(process) if roots.is_loader_worker(process) else None
+    return dataset if type(dataset).__weakrefoffset__ and not is_array(dataset) else process
 
 
 def _has_ended(holder: Any) -> bool:

@@ -284,6 +284,10 @@ def is_loader_worker(process: Any) -> bool:
     return _dotted(own_attributes(process).get("_target")) == _LOADER_LOOP
 
 
+def dataset_of(worker: Any) -> object:
+    return _dataset_in(_by_parameter(worker._target, worker._args))
+
+
 def group_of(process: Any) -> object:
     """An object that only the workers of one pool, or of one DataLoader epoch, have in common."""
     attributes = own_attributes(process)

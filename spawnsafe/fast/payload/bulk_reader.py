@@ -80,7 +80,7 @@ def _instances(cls: Any, count: int, attributes: list[str]) -> list[Any]:
 
 
 class _Loaded:
-    """A bulk in a template. It holds objects only by their addresses, so a worker can resize or free them."""
+    """A bulk in a template. It holds the items only by their addresses, so a worker can resize them."""
 
     def __init__(self, fd: int) -> None:
         with _opened(fd) as (file, self._layouts, packages):
@@ -104,10 +104,13 @@ class _Loaded:
             return None
         for name, cls in classes.items():
             deque(map(set_class, self._instances[name], repeat(cls)), 0)
+        _kept.extend(self._containers)
         return {place: ctypes.cast(self._addresses[place], ctypes.py_object).value for place in places}
 
 
 _loaded: dict[bytes, _Loaded | None] = {}
+# In a worker. To free them would copy each page, and from torch 2.14 a loader's worker drops its dataset.
+_kept: list[object] = []
 
 
 def _tidy() -> None:

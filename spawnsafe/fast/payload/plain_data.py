@@ -14,7 +14,7 @@ import gc
 import sys
 from array import array
 from collections import defaultdict
-from functools import partial
+from functools import cache, partial
 from itertools import chain, compress, repeat
 from operator import attrgetter, is_
 
@@ -71,13 +71,20 @@ def _values(dicts: list[dict]) -> list[Any]:
     return list(chain.from_iterable(map(dict.values, dicts)))
 
 
+@cache
+def _collector_sees_values() -> bool:
+    """It lists them twice as fast, but in Python 3.13.0 it misses those of an instance's dict."""
+    example = type("Example", (), {})()
+    example.name = example
+    return bool(gc.get_referents(vars(example)))
+
+
 def _read_items(group: list[Any]) -> Contents:
     return list(map(len, group)), [list(chain.from_iterable(group))]
 
 
 def _read_dicts(group: list[Any]) -> Contents:
-    # From Python 3.13 the collector may not see the values of an instance's dict.
-    values = gc.get_referents(*group) if sys.version_info < (3, 13) else _values(group)
+    values = gc.get_referents(*group) if _collector_sees_values() else _values(group)
     return list(map(len, group)), [list(chain.from_iterable(group)), values]
 
 
