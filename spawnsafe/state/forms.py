@@ -38,6 +38,7 @@ if TYPE_CHECKING:
 
 CONTENT = ()  # the key of data that travels as one block of bytes
 CONTAINERS = (OrderedDict, dict, list, set, deque)
+_CLASS_SCOPE = "<closure __classdict__>"  # of the function that gives its annotations, from Python 3.14
 SCALARS = (str, int, float, bytes)
 _IMPORTERS = frozenset(
     f"__{name}__" for name in "name package loader spec file cached builtins path warningregistry".split()
@@ -360,6 +361,9 @@ class Function(Form):
     def parts(self, obj: Any) -> Parts:
         cells = zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True)
         parts, names = {f"<closure {name}>": cell for name, cell in cells}, obj.__globals__
+        if cell := parts.get(_CLASS_SCOPE):  # a class's real dict, which must be written through the class
+            scope, used = (gc.get_referents(cell) or [()])[0], obj.__code__.co_names
+            parts[_CLASS_SCOPE] = CellType({name: scope[name] for name in used if name in scope})
         if (
             obj.__code__.co_filename[:1] == "<"
             and names.get("__name__") in sys.modules

@@ -274,3 +274,22 @@ def test_a_closed_stream_in_place_of_stdout_arrives_closed(run):
             print(worker.exitcode)
     """
     run(source, "--fix").printed("0")
+
+
+def test_a_class_with_annotations_is_changed_only_through_its_attributes(run, afresh):
+    run(
+        """
+        class Early:
+            size: int = 1
+        def work():
+            print(Early.size, Early.__module__ == __name__, Late.__annotations__["part"] is Late.Part)
+        if __name__ == "__main__":
+            class Late:
+                class Part: pass
+                part: Part
+            Early.size = 2
+            mp.Process(target=work).start()
+        """,
+        "--fix",
+        method=afresh,
+    ).printed("2 True True")
