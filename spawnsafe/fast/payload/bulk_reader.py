@@ -60,6 +60,8 @@ def _empty_instances(cls: Any, count: int, attributes: list[str]) -> list[Any]:
         setattr(example, name, None)
     made = list(map(object.__new__, repeat(cls, count)))
     deque(map(vars, made if attributes else ()), 0)
+    # From Python 3.13 the first change of class moves the attributes out, which each worker would repeat.
+    deque(map(set_class, made, repeat(cls)), 0)
     return made
 
 
