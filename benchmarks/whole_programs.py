@@ -128,7 +128,7 @@ def real_package():
 def small_tasks():
     modes = {"explain": RUN, "fix": [*RUN, "--fix"], "plain": []}
     for route in ("Pool", "executor", "Pipe"):
-        times = race({mode: self_timed(*words, "small_tasks.py", route) for mode, words in modes.items()}, 5)
+        times = race({mode: self_timed(*words, "small_tasks.py", route) for mode, words in modes.items()}, 21)
         for mode in ("explain", "fix"):
             yield (
                 f"{route}, the script's own function and dataclass, {mode} mode",
