@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     FindClass = Callable[[str, str], Any]
 
 KEY_SIZE = 16  # a bulk's file has a random key, a header and, at its end, the pickle
+_SPARE_KEYS = 30  # in a new class's table of keys. Each instance takes one away.
 
 
 class _Unpickler(pickle.Unpickler):
@@ -54,14 +55,19 @@ def _opened(fd: int) -> Iterator[tuple[Any, dict, set[str]]]:
 
 
 def _empty_instances(cls: Any, count: int, attributes: list[str]) -> list[Any]:
-    """Their dicts share one table of keys, which an example sets up."""
+    """As small as they can be, with dicts that share one table of keys."""
     example = object.__new__(cls)
     for name in attributes:
         setattr(example, name, None)
-    made = list(map(object.__new__, repeat(cls, count)))
+    deque(map(object.__new__, repeat(cls, _SPARE_KEYS)), 0)
+    # From Python 3.13 an instance has room for its class's attributes, which a change of class moves out.
+    has_room = bool(attributes) and sys.version_info >= (3, 13)
+    first = stand_in((object, cls.__slots__)) if has_room else cls
+    made: list[Any] = list(map(object.__new__, repeat(first, count)))
+    if has_room:
+        deque(map(set_class, made, repeat(cls)), 0)
+        deque(map(delattr, made, repeat("__dict__")), 0)  # which has the first class's table
     deque(map(vars, made if attributes else ()), 0)
-    # From Python 3.13 the first change of class moves the attributes out, which each worker would repeat.
-    deque(map(set_class, made, repeat(cls)), 0)
     return made
 
 
