@@ -114,6 +114,7 @@ def passing(python, folder, selection, mode):
     with tempfile.TemporaryDirectory() as temporary, open(folder.parent / f"{mode}.log", "ab") as log:
         results = Path(temporary, "results.xml")
         options = ["-o", "addopts=", "--tb=short", f"--timeout={TEST_SECONDS}", f"--junit-xml={results}"]
+        options += [f"--rootdir={folder}"]  # or the tests are named from this repository's root
         process = subprocess.Popen(
             [python, *launcher, *options, *shlex.split(selection)],
             cwd=folder,
