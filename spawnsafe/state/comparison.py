@@ -9,7 +9,7 @@ from types import BuiltinFunctionType, FunctionType
 from spawnsafe.program import tokens
 from spawnsafe.program.modules import is_program_class, library_name
 from spawnsafe.program.namespaces import LAZY_IMPORT, find
-from spawnsafe.program.ownership import class_module, defining_class
+from spawnsafe.program.ownership import defining_class
 from spawnsafe.state import table
 from spawnsafe.state.forms import CONTAINERS, CONTENT, layout
 from spawnsafe.state.outside.library import Library
@@ -174,7 +174,6 @@ class Comparison:
             and is_open
             and node not in self.table.shared_with_library
             and not is_program_class(type(own))
-            and class_module(type(own)) != "dataclasses"  # each class has its own, and the search is slow
             and bool(library_name(own))
         )
 
