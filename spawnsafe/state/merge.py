@@ -52,7 +52,7 @@ class Merge:
         self._remade: set[int] = set()
         self._undone: set[tuple[int, Any]] = set()
         self._entered: defaultdict[int, int] = defaultdict(int)
-        self._constants: dict[Any, Any] = {}  # strings and tuples that modules name: code may test with `is`
+        self._constants: dict[Any, Any] = {}  # those that modules name, as code may test with `is`
         self._constants_of: set[str] = set()
         self._modules_seen = 0
 
@@ -153,11 +153,11 @@ class Merge:
             if module not in self._constants_of and module in sys.modules:
                 self._constants_of.add(module)
                 for value in list(namespaces.globals_of(module).values()):
-                    if type(value) is str or (type(value) is tuple and ATOMS.issuperset(map(type, value))):
-                        self._constants.setdefault(value, value)
+                    if type(value) in ATOMS or (type(value) is tuple and ATOMS.issuperset(map(type, value))):
+                        self._constants.setdefault((type(value), value), value)
 
     def _atom(self, value: Any) -> Any:
-        named = self._constants.get(value, value) if type(value) in (str, tuple) else value
+        named = self._constants.get((type(value), value), value)
         return named if named is value or is_same_atom(named, value) else value
 
     def _look_up(self, module: str, qualified: str, check: object) -> Any:

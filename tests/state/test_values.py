@@ -293,3 +293,9 @@ def test_a_class_with_annotations_is_changed_only_through_its_attributes(run, af
         "--fix",
         method=afresh,
     ).printed("2 True True")
+
+
+def test_a_constant_of_any_type_keeps_its_identity_inside_a_global(run):
+    top = "END, MANY, RATE, LAST = b'the end', 10**6, 0.25, []"
+    source = script(top, "LAST += END, MANY, RATE", "[a is b for a, b in zip(LAST, (END, MANY, RATE))]")
+    run(source, "--fix").printed("[True, True, True]")
