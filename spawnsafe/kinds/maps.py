@@ -84,6 +84,16 @@ def is_shared_map(memory: Any, context: SendContext | None) -> bool:
     return not memoryview(memory).readonly and is_written_jointly(address_of(memory), context)
 
 
+def is_anonymous(memory: Any) -> bool:
+    """Whether forked processes share this map, although no file leads to it."""
+    import ctypes
+
+    if memory.closed or memoryview(memory).readonly:
+        return False
+    record = _record_at(ctypes.addressof(ctypes.c_char.from_buffer(memory)), None)
+    return record is not None and record[2][0].endswith("s") and record[2][-1] == "/dev/zero (deleted)"
+
+
 def send(memory: Any, context: SendContext) -> Call:
     """A call that maps the same bytes of the same file."""
     if (key := ("map", id(memory))) not in context.shared:

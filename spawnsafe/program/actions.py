@@ -197,3 +197,9 @@ def branches(actions: list[Action], test: Action) -> list[list[Action]]:
     skipped = [each for each in actions if test.offset < each.offset < test.detail]
     end = skipped[-1].detail if skipped and skipped[-1].kind == LEAVE else 0
     return [skipped, [each for each in actions if test.detail <= each.offset < end]]
+
+
+def past_main_guard(actions: list[Action]) -> list[Action]:
+    """All of them, if there is no guard."""
+    guard = next((each.offset for each in actions if each.kind == TEST and each.path == ("__name__",)), 0)
+    return [each for each in actions if each.offset >= guard]

@@ -7,7 +7,7 @@ from functools import lru_cache
 from opcode import EXTENDED_ARG, opmap
 from types import CodeType
 
-_OPTIMIZED = 1
+_OPTIMIZED, _RESUMABLE = 0x1, 0x2A0  # the latter: a generator or a coroutine
 _FLAG_BITS = {"LOAD_GLOBAL": int(sys.version_info >= (3, 11)), "LOAD_ATTR": int(sys.version_info >= (3, 12))}
 _ATTRIBUTE_LOADS = [name for name in ("LOAD_ATTR", "LOAD_METHOD") if opmap.get(name, 256) < 256]
 
@@ -64,6 +64,8 @@ usage_of = lru_cache(maxsize=1 << 16)(Usage)
 
 _IMPORT_NAME, _STORE_GLOBAL = opmap["IMPORT_NAME"], opmap["STORE_GLOBAL"]
 _STORE_ATTR, _STORE_SUBSCR = opmap["STORE_ATTR"], opmap["STORE_SUBSCR"]
+_RETURN_VALUE = opmap["RETURN_VALUE"]
+_CONSTANT_LOADS = [opmap[name] for name in ("LOAD_CONST", "LOAD_COMMON_CONSTANT") if name in opmap]
 _DELETES = {opmap[name] for name in ("DELETE_NAME", "DELETE_GLOBAL", "DELETE_ATTR")}
 _NAMED_LOADS = {opmap[name]: name for name in ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_ATTR")}
 
@@ -86,6 +88,13 @@ def may_store(code: CodeType) -> tuple[bool, bool]:
     """Whether the code itself assigns attributes, and whether items."""
     opcodes = code.co_code[::2]
     return _STORE_ATTR in opcodes, _STORE_SUBSCR in opcodes
+
+
+def returns_nothing(code: CodeType) -> bool:
+    """Whether each of its returns is of a constant, which as a rule is None."""
+    opcodes = code.co_code[::2]
+    constants = (opcodes.count(bytes([each, _RETURN_VALUE])) for each in _CONSTANT_LOADS)
+    return not code.co_flags & _RESUMABLE and opcodes.count(_RETURN_VALUE) == sum(constants)
 
 
 def rebound_globals(code: CodeType) -> set[str]:

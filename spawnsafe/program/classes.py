@@ -7,6 +7,9 @@ from abc import ABCMeta
 from contextlib import suppress
 from types import MemberDescriptorType
 
+from spawnsafe.program.namespaces import functions_behind
+from spawnsafe.program.ownership import mro
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -53,3 +56,10 @@ def own_slots(cls: type) -> list[str] | None:
         if "__slots__" in vars(cls)
         else None
     )
+
+
+def constructor_parameters(cls: type) -> set[str]:
+    """Those of each `__init__` in Python that the class has or inherits."""
+    constructors = (vars(base).get("__init__") for base in mro(cls))
+    codes = (function.__code__ for each in constructors for function in functions_behind(each))
+    return {name for code in codes for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]}

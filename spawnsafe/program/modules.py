@@ -6,6 +6,7 @@ import sys
 from functools import cache
 from types import FrameType, ModuleType
 
+from spawnsafe.program.namespaces import functions_in, globals_of
 from spawnsafe.program.ownership import (
     MAIN_NAMES,
     class_module,
@@ -101,6 +102,15 @@ def library_name(obj: object) -> tuple[str, str] | None:
         names = module_vars(sys.modules.get(module)).copy()
         return next(((module, name) for name, value in names.items() if value is obj), None)
     return None
+
+
+@cache
+def is_made_on_demand(module: str, name: str) -> bool:
+    """Whether a function of the library's sets this global, so that a worker may not have it."""
+    from spawnsafe.program.bytecode import rebound_globals
+
+    functions = functions_in(globals_of(module))
+    return any(name in f.__code__.co_names and name in rebound_globals(f.__code__) for f in functions)
 
 
 def forking_module() -> str | None:

@@ -86,6 +86,17 @@ class Comparison:
             return owner + slot[1] if slot[1][0] == "." else f"{owner}: {slot[1].strip()}"
         return slot[1] if owner == "__main__" else f"{owner}.{slot[1]}"
 
+    def stays_behind(self, slot: Slot) -> bool:
+        """Whether this setting is left as the worker has it, and only warned of.
+
+        So it is for all that a setter has stored if any of it cannot move, as the default may serve as well.
+        """
+        settings, parts = self.libraries[slot[0]].settings, self.rows[slot[0]][3]
+        setters = set(settings[slot[1]].setters)
+        stored = [parts[key] for key in parts if not setters.isdisjoint(settings[key].setters)]
+        forms = {self.rows[node][0] for node in table.reachable(self.rows, self.table.notes, stored)}
+        return not settings[slot[1]].write or any(form >= table.DEVICE for form in forms - {table.HANDLE})
+
     @collector.paused()
     def compare(self, modules: list[str], slots: Iterable[Slot] = ()) -> list[Slot]:
         """Goes through these modules and slots, and returns the slots that differ anywhere inside."""
@@ -118,12 +129,23 @@ class Comparison:
         return self._spread(holders)
 
     def _note_uncompared(self, holders: dict[int, list]) -> None:
-        for node in [n for n in holders if self.rows[n][0] == table.RANDOM or self.table.places.get(n) == {}]:
+        for node in filter(self._may_lack_changes, holders):
             path = [holders[node][0]]
             while self.rows[path[0][0]][0] != NAMESPACE and path[0][0] in holders and len(path) < 20:
                 path.insert(0, holders[path[0][0]][0])
             if self.rows[path[0][0]][0] == NAMESPACE:
                 self.uncompared[node] = tuple(path)
+
+    def _may_lack_changes(self, node: int) -> bool:
+        """Whether the worker keeps its own, although the parent's may be in another state."""
+        form, name, _, _ = self.rows[node]
+        if form == table.RANDOM or name == "mmap.mmap" or self.table.places.get(node) == {}:
+            return True
+        if form == table.PARTIAL or not self.table.options.get(node):  # the former's options are merged
+            return False
+        from spawnsafe.state.destinations import describe, differ
+
+        return differ(describe(self.objects[node])[1], self.table.options[node])
 
     def release(self, kept: Iterable[int]) -> None:
         """Lets go of the objects that did not differ, so that the worker's code can still free them."""
@@ -131,6 +153,7 @@ class Comparison:
             *self.differing,
             *self.below,
             *kept,
+            *self.uncompared,
             *(n for path in self.uncompared.values() for n, _ in path),
         }
         for node in list(self.objects):
@@ -216,9 +239,9 @@ class Comparison:
     def _leads_elsewhere(self, node: int, own: object) -> bool:
         if not self.table.places.get(node):
             return False
-        from spawnsafe.state.destinations import leads_elsewhere
+        from spawnsafe.state.destinations import describe, differ
 
-        return leads_elsewhere(own, self.table.places[node])
+        return differ(describe(own)[0], self.table.places[node])
 
     def _scan(self, node: int, own_parts: Parts, only: str | None = None) -> tuple:
         """The own parts, the keys under which they plainly differ, and the pairs to be matched next."""

@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from spawnsafe.state.forms import Parts
 
 HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs_ex__", "__getnewargs__", "__setstate__")
+_FACTORIES = ("row_factory", "text_factory")  # the settings of an SQLite connection
 
 
 def is_a(obj: object, module: str, name: str) -> bool:
@@ -305,14 +306,25 @@ class Immovable(Form):
             pass
         return None
 
+    def parts(self, obj: Any) -> Parts:
+        names = _FACTORIES if is_a(obj, "sqlite3", "Connection") else ()
+        return {name: object.__getattribute__(obj, name) for name in names}
+
+    def write(self, obj: Any, parts: Parts, old: Parts) -> None:
+        for name in parts.keys() & _FACTORIES:
+            object.__setattr__(obj, name, parts[name])
+
 
 def database_path(connection: Any) -> str:
     cursor = sys.modules["sqlite3"].Cursor(connection)  # which has no row factory
     return str(cursor.execute("pragma database_list").fetchone()[2])
 
 
-class MemoryDatabase(Form):
-    """The worker's own connection keeps its functions and settings, and is given the parent's pages."""
+class MemoryDatabase(Immovable):
+    """The worker's own connection keeps its functions, and is given the parent's pages."""
+
+    def head(self, obj: Any) -> None:
+        return None
 
     @staticmethod
     def suits(obj: Any) -> bool:
@@ -322,9 +334,10 @@ class MemoryDatabase(Form):
             return False
 
     def parts(self, obj: Any) -> Parts:
-        return {CONTENT: obj.serialize() if self.suits(obj) else b""}
+        return super().parts(obj) | {CONTENT: obj.serialize() if self.suits(obj) else b""}
 
     def write(self, obj: Any, parts: Parts, old: Parts) -> None:
+        super().write(obj, parts, old)
         if parts[CONTENT] and not database_path(obj):
             obj.rollback()
             obj.deserialize(parts[CONTENT])

@@ -105,9 +105,12 @@ class Decisions:
     def _decide_setting(self, slot: Slot, code: WorkersCode) -> None:
         """Warns of a setting, or leaves it to the worker's code that sets it."""
         merge, setting = self._merge, self._comparison.libraries[slot[0]].settings[slot[1]]
+        stays = self._comparison.stays_behind(slot)
         if not code.sets(setting):
             is_whole = not (merge and node_of(merge.rows[slot[0]][3].get(slot[1])) in merge.incomplete)
-            findings.warn_of_setting(slot, setting, code, fix=bool(merge), is_whole=is_whole)
-        elif merge and self._by_name:
+            findings.warn_of_setting(
+                slot, setting, code, fix=bool(merge) and not stays, is_whole=is_whole and not stays
+            )
+        elif merge and self._by_name and not stays:
             merge.undo(self._comparison.differences(slot), partial(empty_value, code))
             merge.put(slot[0], {slot[1]: self._comparison.own_parts[slot[0]].get(slot[1], MISSING)})

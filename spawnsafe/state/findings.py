@@ -46,6 +46,7 @@ _OPAQUE = (
     "it cannot be moved, so the worker keeps the one from its own import, without this change",
     "do that in each worker too, as with spawnsafe.in_every_worker(function, ...)",
 )
+_ANONYMOUS = ((), _SHARED, "use multiprocessing.RawArray or SharedMemory, or map a file")
 _MOST_PER_NAME = 200
 
 
@@ -237,11 +238,14 @@ def _files(first: str, code: WorkersCode) -> list[str]:
 
 def warn_of_own(node: int, path: Path, code: WorkersCode) -> None:
     """The worker keeps its own in every mode, so it lacks a seed or a change of the parent's."""
+    from spawnsafe.kinds.maps import is_anonymous
+
     form, type_name, _, _ = code.comparison.rows[node]
     names = [name for name, _ in code.steps(path) if name]
     label = ".".join([code.comparison.label(path[0]), *names[1:]])
-    calls, reason, advice = _SEEDED if form == table.RANDOM else _OPAQUE
-    if said.is_first(f"own {label}") and (guess := _guess(names, path[0], code, calls))[0]:
+    is_split = type_name == "mmap.mmap" and is_anonymous(code.comparison.objects[node])
+    calls, reason, advice = _SEEDED if form == table.RANDOM else _ANONYMOUS if is_split else _OPAQUE
+    if said.is_first(f"own {label}") and ((guess := _guess(names, path[0], code, calls))[0] or is_split):
         _warn_of_loss(label, type_name, reason, advice, guess[1])
 
 
@@ -272,8 +276,12 @@ def warn_of_setting(
 
     is_patch = setting.is_patch
     place = assignments.first_use(setting.set_by, _files("__main__", code), stores_only=is_patch)
+    if setting.setters and not place:  # each import calls the setter, and the rest is the library's doing
+        return
     reason = f"the parent has {'patched' if is_patch else 'set'} it, and a worker starts without that"
     advice = "do that in each worker too, as with spawnsafe.in_every_worker(function, ...)"
+    if not setting.write:
+        _, reason, advice = _SEEDED
     outcome, what = CARRIED if is_whole else LEFT_BEHIND, "patch" if is_patch else "setting"
     kind = "logging" if setting.module == "logging" and not is_patch else what
     _warn([Finding(label, kind, what, reason, advice, outcome, **places.fields(place))], repaired=fix)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import TYPE_CHECKING
 
-from spawnsafe.program.actions import CHANGE, RETURN, STORE, TEST, Action, actions_of
+from spawnsafe.program.actions import CHANGE, RETURN, STORE, Action, actions_of, past_main_guard
 from spawnsafe.program.bytecode import nested
 from spawnsafe.program.namespaces import functions_in, globals_of
 from spawnsafe.state.workers_code import WorkersCode, Writes
@@ -53,8 +53,7 @@ class LaterWrites:
         """What each has done so far; for a top level, under its main guard."""
         for code, offset in self._code.comparison.table.callers.items():
             actions = [] if names.isdisjoint(code.co_names) else actions_of(code)
-            guard = next((a.offset for a in actions if a.kind == TEST and a.path == ("__name__",)), 0)
-            yield [action for action in actions if guard <= action.offset <= offset]
+            yield [action for action in past_main_guard(actions) if action.offset <= offset]
 
     def _program(self) -> list[CodeType]:
         if not self._functions:

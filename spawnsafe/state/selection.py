@@ -22,8 +22,9 @@ from spawnsafe.program.ownership import (
 from spawnsafe.program.reach import ANY_ATTRIBUTE, Reach, code_in
 from spawnsafe.state import table
 from spawnsafe.state.forms import layout
-from spawnsafe.state.outside import patches
 from spawnsafe.state.outside.library import Library, libraries
+from spawnsafe.state.outside.patches import find_patches
+from spawnsafe.state.outside.setters import find_setters
 from spawnsafe.state.table import FORMS, NAMESPACE
 from spawnsafe.state.walker import SMALL, Costly, Walker, is_brief
 from spawnsafe.system import settings
@@ -88,7 +89,8 @@ class Selection:
         self.modules = {name: id(module) for name, module in modules.items()}
         known = list(_all_code(modules))
         self.deleted = [name for each, _ in known if fix for name in may_delete(each)]
-        mocked = patches.find_patches(known, modules.values()) if settings.inherit else []
+        mocked = find_setters(known) if settings.inherit else {}
+        mocked |= {place: set() for place in find_patches(known, modules.values()) if settings.inherit}
         outside = [
             each for each in libraries(mocked, fix=fix) if each.module not in modules and settings.inherit
         ]
@@ -128,17 +130,19 @@ class Selection:
                     {"<call>": ("builtins", "id", None), "<0>": target},
                 )
 
-    def places(self) -> dict[int, Any]:
-        """The destination of each library's object that code names, and that cannot be moved."""
-        walker = self.walker
-        staying = [node for node, row in walker.rows.items() if table.PARTIAL <= row[0] <= table.UNSEEN]
-        named = {node: walker.objects[node] for node in staying if node not in walker.unopened}
-        held = {node: obj for node, obj in named.items() if is_library_class(type(obj)) and not _wraps(obj)}
-        if not held:
-            return {}
-        from spawnsafe.state.destinations import destination
+    def immovables(self) -> tuple[dict[int, Any], dict[int, Any]]:
+        """Of the immovable objects that code names: where the libraries' lead, and the options of all."""
+        walker, places, options = self.walker, dict[int, object](), {}
+        staying = {node for node, row in walker.rows.items() if table.PARTIAL <= row[0] <= table.UNSEEN}
+        for node in staying - walker.unopened - self.in_settings:
+            obj = walker.objects[node]
+            if (is_librarys := is_library_class(type(obj))) or own_attributes(obj):
+                from spawnsafe.state.destinations import describe
 
-        return {node: destination(obj) for node, obj in held.items() if node not in self.in_settings}
+                if "__wrapped__" not in own_attributes(obj):
+                    found, options[node] = describe(obj)
+                    places |= {node: found} if is_librarys else {}
+        return places, options
 
     def _add_namespace(self, owner: Any, obj: object, head: Any, keep: Any = ()) -> None:
         walker, parts = self.walker, FORMS[NAMESPACE].parts(obj)
@@ -257,10 +261,6 @@ class Selection:
             walker.set_aside.update(walker.new)
             walker.rows[stub], parts[name] = (table.WITHHELD, layout(type(value))[0], None, {}), (stub,)
             self.withheld[node, name] = owner, stub, reference
-
-
-def _wraps(obj: object) -> bool:
-    return "__wrapped__" in own_attributes(obj)
 
 
 def _is_machinery(cls: type, name: str, value: Any) -> bool:

@@ -54,7 +54,8 @@ class Snapshot:
             record = self._record(nodes) | {"modules": walk.modules}
             record["libraries"], record["library_sizes"] = walk.libraries, failures.sizes_of_libraries()
             record["shared_with_library"] = walk.walker.shared_with_library
-            record["in_settings"], record["places"] = walk.in_settings, walk.places()
+            record["in_settings"] = walk.in_settings
+            record["places"], record["options"] = walk.immovables()
             record["callers"] = {frame.f_code: frame.f_lasti for frame in program_stack()}
             if self._fix:
                 record["hash_of"] = {"spawnsafe": hash("spawnsafe")}

@@ -99,6 +99,7 @@ class Table:
         self.deleted: set[str] = set()  # the names that the program's code may delete
         self.callers: dict[Any, int] = {}  # the parent's running code, and how far each had got
         self.places: dict[int, Any] = {}  # where libraries' immovable objects lead, as far as that shows
+        self.options: dict[int, Any] = {}  # what immovable objects were made with, likewise
         self.descriptors: set[int] = set()  # those that the parent had open
         self.hash_of: dict[str, int] = {}  # one string's, to tell whether the parent has another seed
         self.served: dict[Slot, Any] = {}  # references to the values that were withheld at first

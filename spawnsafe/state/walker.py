@@ -13,8 +13,14 @@ from types import BuiltinFunctionType, CellType, FunctionType, MethodType, Modul
 from spawnsafe.kinds.classify import is_shared, kind_of_global
 from spawnsafe.kinds.table import kinds_of
 from spawnsafe.program import namespaces
-from spawnsafe.program.bytecode import rebound_globals
-from spawnsafe.program.modules import is_library_class, is_program_class, is_program_module, library_name
+from spawnsafe.program.classes import constructor_parameters
+from spawnsafe.program.modules import (
+    is_library_class,
+    is_made_on_demand,
+    is_program_class,
+    is_program_module,
+    library_name,
+)
 from spawnsafe.program.ownership import (
     ATOMS,
     class_module,
@@ -231,7 +237,7 @@ class Walker:
             is_its_own = (
                 held[0].lstrip("_").partition(".")[0] == class_module(cls).lstrip("_").partition(".")[0]
             )
-            is_fixture = held not in self.patched and not _is_made_on_demand(*held)
+            is_fixture = held not in self.patched and not is_made_on_demand(*held)
             if (
                 (is_its_own or callable(obj) or cls in (object, float))
                 and is_fixture
@@ -249,8 +255,8 @@ class Walker:
         except Costly:
             raise
         except Exception:
-            form, parts = table.IMMOVABLE, {}
-            head = FORMS[form].head(obj)
+            form = table.IMMOVABLE
+            head, parts = FORMS[form].head(obj), FORMS[form].parts(obj)
         self._has_met_immovable |= form >= table.CHANNEL
         if form == table.FUNCTION:
             self.functions.append(obj)
@@ -362,17 +368,20 @@ class Walker:
             cls = type(self.objects[node])
             if form in (table.OBJECT, table.RECIPE, table.PARTIAL) and not is_program_class(cls):
                 if class_module(cls) not in _HOLDER_MODULES:
-                    public = {k: part for k, part in parts.items() if self._is_setting(k, part)}
+                    options = constructor_parameters(cls)
+                    public = {k: part for k, part in parts.items() if self._is_setting(k, part, options)}
                     rows[node] = (
                         (table.PARTIAL, name, head, public)
                         if _is_plain(cls)
                         else (table.UNSEEN, name, None, {})
                     )
 
-    def _is_setting(self, key: object, part: Any) -> bool:
-        """Flags are left out, as they speak of what did not travel."""
-        is_public = type(key) is str and (key[:1] not in "_<" or key == "__wrapped__")
-        return is_public and type(part) is not bool and node_of(part) not in self._immovable
+    def _is_setting(self, key: object, part: Any, options: set[str]) -> bool:
+        """What the constructor was given, and what is public. Other flags speak of what did not travel."""
+        if type(key) is not str or node_of(part) in self._immovable:
+            return False
+        is_public = key[:1] not in "_<" or key == "__wrapped__"
+        return key.lstrip("_") in options or (is_public and type(part) is not bool)
 
 
 # Their objects only hold what the program has put into them.
@@ -381,13 +390,6 @@ _HOLDER_MODULES = ("builtins", "collections", "types", "argparse", "functools", 
 _VALUE_MODULES = frozenset(
     "builtins collections datetime decimal enum fractions functools numpy pathlib re typing uuid".split()
 )
-
-
-@functools.cache
-def _is_made_on_demand(module: str, name: str) -> bool:
-    """Whether a function of the library's sets this global, so that a worker may not have it."""
-    functions = namespaces.functions_in(namespaces.globals_of(module))
-    return any(name in f.__code__.co_names and name in rebound_globals(f.__code__) for f in functions)
 
 
 def _is_connection(socket: Any) -> bool:

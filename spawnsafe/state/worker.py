@@ -170,6 +170,8 @@ class Inheritance:
             return True
         modules, has_handle = self.merge.needs(slot)
         if slot[0] in self.comparison.libraries:  # no code names a setting, and no placeholder stands for one
+            if self.comparison.stays_behind(slot):
+                return True
             if modules or (has_handle and not self._has_payload):
                 return False
             self.merge.apply(slot)

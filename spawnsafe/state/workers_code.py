@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterable
-from types import CodeType
+from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from spawnsafe.program.actions import (
@@ -15,7 +15,7 @@ from spawnsafe.program.actions import (
     may_write,
 )
 from spawnsafe.program.bytecode import nested, stored_attributes, usage_of
-from spawnsafe.program.modules import is_program_class
+from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.namespaces import functions_behind
 from spawnsafe.program.ownership import module_of, mro
 from spawnsafe.program.reach import CONSTRUCTORS, Reach
@@ -156,7 +156,12 @@ class WorkersCode:
         package = setting.module.partition(".")[0]
         ours = {name for (_, name), value in self.reach.globals.items() if _is_of(package, module_of(value))}
         users = (code for code, _ in self.functions_naming([package, *ours]))
-        return any(not set(setting.set_by).isdisjoint(code.co_names) for code in users)
+        names = {name for code in users for name in code.co_names}
+        for each in self.reach.objects.values():  # a library's own, as an initializer or a DataLoader's loop
+            if type(each) is FunctionType and not is_program_module(each.__module__):
+                if _is_of(package, each.__module__) or package in each.__code__.co_names:
+                    names.update(each.__code__.co_names, [each.__name__])
+        return not names.isdisjoint(setting.set_by)
 
     def _names_any(self, names: list[str]) -> bool:
         return any(name in self.reach.names or self.loads(name) for name in names)

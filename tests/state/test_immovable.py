@@ -17,6 +17,10 @@ LIBRARY = """
         def __init__(self):
             self._compiled = _ssl._SSLContext(_ssl.PROTOCOL_TLS_CLIENT)
         def load_weights(self): pass
+    class Session:
+        def __init__(self, timeout=5, verify=True):
+            self._timeout, self.verify = timeout, verify
+            self._tls = _ssl._SSLContext(_ssl.PROTOCOL_TLS_CLIENT)
 """
 TOP = """
     from remote import Client, Engine
@@ -73,3 +77,37 @@ def test_a_change_to_an_opaque_object_is_reported(run, flags):
 )
 def test_one_that_the_parent_has_moved_on_stops_the_run(run, top, guard, result):
     run(script(top, guard, result), "--fix").stopped("did not inherit")
+
+
+def test_what_a_librarys_constructor_was_given_is_carried(run):
+    top = "from remote import Session\nSESSION = Session()"
+    source = script(top, "SESSION = Session(60, verify=False)", "SESSION._timeout, SESSION.verify")
+    run(source, "--fix").printed("(60, False)")
+
+
+EXECUTOR = "from concurrent.futures import ThreadPoolExecutor\nTHREADS = ThreadPoolExecutor(2, 'io')"
+
+
+@in_both_modes
+def test_one_that_the_parent_has_made_again_with_other_options_is_reported(run, flags):
+    source = script(EXECUTOR, "THREADS = ThreadPoolExecutor(7, 'io')", "THREADS.submit(abs, -1).result()")
+    run(source, *flags).printed("1").said("1. THREADS ", place(source, "(7, "))
+
+
+def test_one_that_it_has_made_again_alike_is_not(run):
+    guard = "THREADS = ThreadPoolExecutor(2, 'io'); THREADS.submit(int).result()"
+    run(script(EXECUTOR, guard, "THREADS.submit(abs, -1).result()"), "--fix").printed("1").quietly()
+
+
+@pytest.mark.parametrize("database", [":memory:", "rows.db"])
+def test_a_connection_gets_the_parents_row_factory(run, database):
+    top = f"import sqlite3\nDB = sqlite3.connect({database!r})"
+    source = script(top, "DB.row_factory = sqlite3.Row", "DB.execute('select 2 as n').fetchone()['n']")
+    run(source, "--fix").printed("2")
+
+
+@in_both_modes
+@pytest.mark.linux
+def test_a_map_that_only_fork_would_share_is_reported(run, flags):
+    source = script("import mmap\nMAP = mmap.mmap(-1, 8)", "", "MAP.write(b'a')")
+    run(source, *flags).printed("1").said("1. MAP ", "nothing is shared with the parent")

@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 from contextlib import suppress
 
-from spawnsafe.state.outside.setting import Setting, accessors
+from spawnsafe.state.outside.setting import Setting, accessors, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any, NoReturn
+
+_TORCH_DRAWS = "bernoulli multinomial normal rand rand_like randint randn randn_like randperm"
+_NUMPY_DRAWS = "choice normal permutation rand randint randn random_sample shuffle uniform"
 
 _entered: list[object] = []  # context managers that last as long as the worker
 
@@ -157,8 +160,19 @@ def _write_yaml(yaml: Any, registered: dict) -> None:
             setattr(getattr(yaml, name), key, entries)
 
 
-def _registry(module: str, name: str, set_by: str, get: Callable[[Any], dict]) -> Setting:
-    return Setting(module, name, set_by, lambda m: dict(get(m)), lambda m, entries: get(m).update(entries))
+def _write_autocast(torch: Any, value: list) -> None:
+    torch.set_autocast_enabled("cpu", value[0])
+    torch.set_autocast_dtype("cpu", value[1])
+
+
+def _read_numpy_seed(random: Any) -> bool:
+    """Seeding the global generator drops the sequence from which it was first seeded."""
+    return random.mtrand._rand._bit_generator._seed_seq is None
+
+
+def _read_torch_seed(torch: Any) -> bool:
+    """The seed that torch draws for itself has 53 bits or more."""
+    return bool(torch.initial_seed() < 1 << 32)
 
 
 SETTINGS = [
@@ -193,6 +207,14 @@ SETTINGS = [
         lambda m, v: vars(m._tensor_str.PRINT_OPTS).update(v),
         changes_results=False,
     ),
+    Setting(
+        "torch",
+        "CPU autocast",
+        "autocast",
+        lambda m: [m.is_autocast_enabled("cpu"), m.get_autocast_dtype("cpu")],
+        _write_autocast,
+    ),
+    Setting("torch", "seed", "manual_seed", _read_torch_seed, None, read_by=_TORCH_DRAWS, only_adds=True),
     accessors("torch", "threads", "get_num_threads", "set_num_threads", changes_results=False),
     accessors(
         "torch.multiprocessing",
@@ -223,6 +245,17 @@ SETTINGS = [
         lambda m: {name: each for name, each in m.get_printoptions().items() if name != "override_repr"},
         lambda m, v: m.set_printoptions(**v),
     ),
+    Setting("numpy.random", "seed", "seed", _read_numpy_seed, None, read_by=_NUMPY_DRAWS, only_adds=True),
+    Setting(
+        "scipy.special", "error handling", "seterr errstate", lambda m: m.geterr(), lambda m, v: m.seterr(**v)
+    ),
+    Setting(
+        "sklearn",
+        "configuration",
+        "set_config config_context",
+        lambda m: m.get_config(),
+        lambda m, v: m.set_config(**v),
+    ),
     Setting("pandas", "options", "set_option options", _read_pandas, _write_pandas),
     Setting("matplotlib", "rcParams", "rc rcdefaults", _read_rc, _write_rc),
     Setting(
@@ -234,8 +267,8 @@ SETTINGS = [
         changes_results=False,
     ),
     accessors("cv2", "threads", "getNumThreads", "setNumThreads", changes_results=False),
-    _registry("gymnasium", "environments", "register register_envs", lambda m: m.envs.registration.registry),
-    _registry(
+    registry("gymnasium", "environments", "register register_envs", lambda m: m.envs.registration.registry),
+    registry(
         "omegaconf", "resolvers", "register_new_resolver", lambda m: m.basecontainer.BaseContainer._resolvers
     ),
     Setting("yaml", "tags", "add_constructor add_representer", _read_yaml, _write_yaml),

@@ -8,7 +8,7 @@ from types import ModuleType
 
 from spawnsafe.program.ownership import module_vars
 from spawnsafe.state.outside import installed, logs, standard
-from spawnsafe.state.outside.setting import PATCH, Setting
+from spawnsafe.state.outside.setting import PATCH, SET_BY, Setting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ originals: dict[tuple[str, str], object] = {}  # what the inherited patches have
 
 
 def _patch(module: str, key: str) -> Setting:
-    *steps, name = key.split(".")[1:]
+    path, _, setters = key.removeprefix(PATCH).partition(SET_BY)
+    *steps, name = path.split(".")
 
     def owner(found: Any) -> Any:
         for step in steps:
@@ -37,13 +38,13 @@ def _patch(module: str, key: str) -> Setting:
         return getattr(holder, name, _ABSENT)
 
     def write(found: Any, value: Any) -> None:
-        originals.setdefault((module, key[1:]), old := read(found))
+        originals.setdefault((module, path), old := read(found))
         if type(value) is not tuple or value != _ABSENT:
             setattr(owner(found), name, value)
         elif old is not _ABSENT:
             delattr(owner(found), name)
 
-    return Setting(module, key, name, read, write, changes_results="cache" not in name.lower())
+    return Setting(module, key, setters or name, read, write, changes_results="cache" not in name.lower())
 
 
 def setting_of(module: str, key: str) -> Setting:
@@ -70,7 +71,8 @@ class Library:
 
     def write(self, values: dict[str, object]) -> None:
         for key, value in values.items():
-            if type(later := self.settings[key].write(sys.modules[self.module], value)) is type(_patch):
+            write = self.settings[key].write
+            if write and type(later := write(sys.modules[self.module], value)) is type(_patch):
                 self._after_imports[key] = later  # type: ignore[assignment]
 
     def note_import(self) -> None:
@@ -78,12 +80,15 @@ class Library:
             later()
 
 
-def libraries(patches: Iterable[tuple[str, str]], *, fix: bool) -> list[Library]:
-    """Those that this process has imported. Explain mode looks only at the settings that change results."""
+def libraries(patches: dict[tuple[str, str], set[str]], *, fix: bool) -> list[Library]:
+    """Those that this process has imported. Explain mode looks only at the settings that change results.
+
+    `patches` has, for each place that the program has written, the setters through which it did.
+    """
     keys: dict[str, list[str]] = {}
     for setting in (*SETTINGS, *logs.loggers()):
         if (fix or setting.changes_results) and module_vars(sys.modules.get(setting.module)):
             keys.setdefault(setting.module, []).append(setting.name)
-    for module, path in patches:
-        keys.setdefault(module, []).append(PATCH + path)
+    for (module, path), setters in sorted(patches.items()):
+        keys.setdefault(module, []).append(PATCH + path + SET_BY * bool(setters) + " ".join(sorted(setters)))
     return [Library(module, names) for module, names in keys.items()]

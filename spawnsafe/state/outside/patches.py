@@ -10,7 +10,7 @@ import sys
 from types import FunctionType, ModuleType
 
 from spawnsafe.program.bytecode import may_store, stored_attributes
-from spawnsafe.program.modules import is_program_class, is_program_module, library_name
+from spawnsafe.program.modules import is_made_on_demand, is_program_class, is_program_module, library_name
 from spawnsafe.program.namespaces import find
 from spawnsafe.program.ownership import ATOMS, class_module, class_name, module_vars, own_attributes
 
@@ -29,14 +29,15 @@ HANDLED |= {("os", "environ"), ("tempfile", "tempdir")}
 _patchers: dict[type, int] = {}  # the reference count of each mock class when it last had no instances
 
 
-def _place_of(owner: object, name: object) -> Place | None:
+def place_of(owner: object, name: object) -> Place | None:
     """How any process finds this attribute of a library's module, class or object."""
     if issubclass(type(owner), ModuleType):
         found: Any = module_vars(owner).get("__name__"), ""
     elif issubclass(type(owner), type):
         found = class_module(owner), class_name(owner)  # type: ignore[arg-type]
     else:
-        found = not is_program_class(type(owner)) and library_name(owner)
+        found = type(owner) not in ATOMS and not is_program_class(type(owner)) and library_name(owner)
+        found = found and not is_made_on_demand(*found) and found
     if not found or type(name) is not str or is_program_module(found[0]) or find(*found) is not owner:
         return None
     return found[0], ".".join(filter(None, [found[1], name]))
@@ -57,7 +58,7 @@ def _named_owners(code: CodeType, namespace: dict) -> list[Any]:
     pending += [sys.modules[name] for name in names if name in sys.modules and name not in namespace]
     owners: dict[int, Any] = {}
     for owner in pending:
-        if type(owner) not in (*ATOMS, FunctionType) and id(owner) not in owners and _place_of(owner, ""):
+        if type(owner) not in (*ATOMS, FunctionType) and id(owner) not in owners and place_of(owner, ""):
             owners[id(owner)] = owner
             attributes = vars(owner) if issubclass(type(owner), (type, ModuleType)) else own_attributes(owner)
             pending += [attributes[name] for name in names if name in attributes]
@@ -80,14 +81,14 @@ def _assigned(code: CodeType, namespace: dict) -> Iterator[Place | None]:
             )
             is_local = "" in receivers and name in attributes
             if is_local or any(each is owner for each in (*map(namespace.get, receivers), *held)):
-                yield _place_of(owner, name)
+                yield place_of(owner, name)
         for name in code.co_names if stores_items else ():
             if type(attributes.get(name)) in (dict, list, set) and name[0] != "_":
-                yield _place_of(owner, name)
+                yield place_of(owner, name)
         for name, value in list(attributes.items()) if uses_setattr else ():
             is_plain = type(value) in ATOMS and name[:1] != "_" and not any(map(_is_text, code.co_consts[1:]))
             if (name in code.co_consts and type(name) is str) or is_plain or _is_programs(value):
-                yield _place_of(owner, name)
+                yield place_of(owner, name)
 
 
 def _is_text(constant: object) -> bool:
@@ -109,12 +110,12 @@ def _mocked() -> Iterator[Place | None]:
     """The targets of `unittest.mock` and of pytest's monkeypatch that are patched now."""
     for module in ("unittest.mock", "mock.mock"):
         for patch in _instances(module, "_patch"):
-            yield _place_of(patch.target, patch.attribute) if "temp_original" in vars(patch) else None
+            yield place_of(patch.target, patch.attribute) if "temp_original" in vars(patch) else None
         for patch in _instances(module, "_patch_dict"):
             yield library_name(patch.in_dict) if patch._original is not None else None
     for patcher in _instances("_pytest.monkeypatch", "MonkeyPatch"):
         if not any(class_module(type(target)).startswith("_pytest") for target, _, _ in patcher._setattr):
-            yield from (_place_of(target, name) for target, name, _ in patcher._setattr)
+            yield from (place_of(target, name) for target, name, _ in patcher._setattr)
             yield from (library_name(table) for table, _, _ in patcher._setitem)
 
 
@@ -130,7 +131,7 @@ def _planted(modules: Iterable[ModuleType]) -> Iterator[Place | None]:
         if not is_program_module(module.__name__):
             for name, value in list(vars(module).items()):
                 if type(value) is FunctionType and name[:1] != "_" and _is_programs(value):
-                    yield _place_of(module, name)
+                    yield place_of(module, name)
 
 
 def find_patches(code: Iterable[tuple[CodeType, dict]], modules: Iterable[ModuleType]) -> list[Place]:

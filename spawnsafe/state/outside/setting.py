@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 PATCH = "."  # starts the name of a patch, which is its path from the module
+SET_BY = ", set by "  # follows that path if the program has made the patch through a library's setters
 
 
 class Setting:
@@ -17,6 +18,7 @@ class Setting:
     `read_by` names those without which it does not matter, if that is not the whole package.
     With `only_adds`, an empty value is not sent, which spares each worker the reading.
     A writer may return a function, which is then called after each later import.
+    Without a writer, each worker keeps its own, and a difference is warned of in every mode.
     """
 
     def __init__(
@@ -25,7 +27,7 @@ class Setting:
         name: str,
         set_by: str,
         read: Callable[[Any], object],
-        write: Callable[[Any, Any], object],
+        write: Callable[[Any, Any], object] | None,
         *,
         changes_results: bool = True,
         read_by: str = "",
@@ -34,7 +36,8 @@ class Setting:
         self.module, self.name, self.set_by = module, name, set_by.split()
         self.read_by, self.only_adds = read_by.split(), only_adds
         self.read, self.write, self.changes_results = read, write, changes_results
-        self.is_patch = name.startswith(PATCH)
+        self.setters = name.partition(SET_BY)[2].split()
+        self.is_patch = name.startswith(PATCH) and not self.setters
 
 
 def accessors(module: str, name: str, getter: str, setter: str, *, changes_results: bool = True) -> Setting:
@@ -47,3 +50,8 @@ def accessors(module: str, name: str, getter: str, setter: str, *, changes_resul
         lambda found, value: getattr(found, setter)(value),
         changes_results=changes_results,
     )
+
+
+def registry(module: str, name: str, set_by: str, get: Callable[[Any], dict]) -> Setting:
+    """A setting that is a dict, to which the parent's entries are added."""
+    return Setting(module, name, set_by, lambda m: dict(get(m)), lambda m, entries: get(m).update(entries))

@@ -10,7 +10,7 @@ from types import ModuleType
 from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.namespaces import LazyModule, canonical, find
 from spawnsafe.program.ownership import ATOMS, MAIN_NAMES, class_module, class_name, module_of, module_vars
-from spawnsafe.state.outside.setting import Setting, accessors
+from spawnsafe.state.outside.setting import Setting, accessors, registry
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -182,6 +182,19 @@ def _read_translation(gettext: Any) -> object:
     return installed if isinstance(installed, gettext.NullTranslations) else None
 
 
+def _read_types(mimetypes: Any) -> list | None:
+    """Only once they are in use, as the first use reads the system's lists."""
+    return mimetypes._db and [mimetypes._db.types_map, mimetypes._db.types_map_inv]
+
+
+def _write_types(mimetypes: Any, maps: list | None) -> None:
+    if maps and not mimetypes._db:
+        mimetypes.init([])
+    for own, parents in zip(_read_types(mimetypes) or (), maps or (), strict=False):
+        for strict in (False, True):
+            own[strict].update(parents[strict])
+
+
 SETTINGS = [
     Setting("decimal", "context", "setcontext localcontext prec rounding", _read_decimal, _write_decimal),
     Setting(
@@ -239,6 +252,11 @@ SETTINGS = [
     accessors("socket", "default timeout", "getdefaulttimeout", "setdefaulttimeout", changes_results=False),
     accessors("csv", "field size limit", "field_size_limit", "field_size_limit", changes_results=False),
     Setting("csv", "dialects", "register_dialect", _read_dialects, _write_dialects),
+    Setting(
+        "mimetypes", "types", "add_type", _read_types, _write_types, changes_results=False, only_adds=True
+    ),
+    registry("sqlite3", "adapters", "register_adapter", lambda m: m.adapters),
+    registry("sqlite3", "converters", "register_converter", lambda m: m.converters),
     Setting(
         "tempfile",
         "temporary folder",

@@ -80,6 +80,7 @@ PLUGINS = """
 _known = {}
 def enrol(name):
     _known[name] = name.upper()
+    threading.Thread(target=int).start()
 def make(name):
     return _known[name]
 """

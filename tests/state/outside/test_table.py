@@ -11,7 +11,7 @@ from spawnsafe.state.outside.library import SETTINGS
 
 from ..tools import script
 
-ROWS = {f"{setting.module}: {setting.name}": setting for setting in SETTINGS}
+ROWS = {f"{setting.module}: {setting.name}": setting for setting in SETTINGS if setting.write}
 SEEN = {
     "standard_rows.py": {
         "decimal: context": "0.6666",
@@ -28,6 +28,9 @@ SEEN = {
         "socket: default timeout": 77,
         "csv: field size limit": 200_000,
         "csv: dialects": ["a", "b"],
+        "mimetypes: types": "application/x-shard",
+        "sqlite3: adapters": "ticket",
+        "sqlite3: converters": "ABC",
         "tempfile: temporary folder": "scratch",
         "copyreg: reducers": True,
         "logging: disabled levels": False,
@@ -46,6 +49,7 @@ SEEN = {
         "torch: anomaly detection": True,
         "torch: default device": "meta",
         "torch: print options": "tensor([0.33])",
+        "torch: CPU autocast": True,
         "torch: threads": 7,
         "torch.multiprocessing: sharing strategy": "file_system",
         "torch.distributed: rank": [0, 1],
@@ -53,6 +57,8 @@ SEEN = {
     "data_rows.py": {
         "numpy: error handling": "raised FloatingPointError",
         "numpy: print options": "[0.33]",
+        "scipy.special: error handling": "raised SpecialFunctionError",
+        "sklearn: configuration": True,
         "pandas: options": "0.333",
         "matplotlib: rcParams": 42,
         "matplotlib: backend": "svg",
@@ -69,7 +75,7 @@ SEEN = {
 }
 NEEDS = {
     "torch_rows.py": ["torch"],
-    "data_rows.py": ["numpy", "pandas", "matplotlib", "cv2"],
+    "data_rows.py": ["numpy", "pandas", "matplotlib", "cv2", "sklearn"],
     "registry_rows.py": ["gymnasium", "omegaconf", "absl", "django", "loguru", "yaml"],
 }
 POSIX_ONLY = {"time: time zone", "os: umask"}
@@ -164,4 +170,6 @@ def test_warning_filters_keep_their_order_when_a_category_is_imported_later(run)
 def test_the_manuals_table_is_the_real_one():
     page = (Path(__file__).parents[3] / "docs" / "settings.md").read_text(encoding="utf-8")
     listed = re.findall(r"^\| `([\w.]+)` \| (.+?) \| (yes|no) \|$", page, re.MULTILINE)
-    assert listed == [(each.module, each.name, "yes" if each.changes_results else "no") for each in SETTINGS]
+    assert listed == [
+        (each.module, each.name, "yes" if each.changes_results else "no") for each in ROWS.values()
+    ]

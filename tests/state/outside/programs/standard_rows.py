@@ -8,15 +8,17 @@ import decimal
 import gettext
 import locale
 import logging
+import mimetypes
 import multiprocessing.util
 import os
 import socket
+import sqlite3
 import sys
 import tempfile
 import time
 import types
 import warnings
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from observing import attempt, save_what_a_worker_sees
 
@@ -53,6 +55,11 @@ def mode_of_a_new_file():
         return oct(os.stat(file.name).st_mode & 0o777)
 
 
+def select(sql, *values):
+    with closing(sqlite3.connect(":memory:", detect_types=sqlite3.PARSE_COLNAMES)) as database:
+        return database.execute(sql, values).fetchone()[0]
+
+
 def readers():
     return {
         "decimal: context": lambda: str(decimal.Decimal(2) / 3),
@@ -69,6 +76,9 @@ def readers():
         "socket: default timeout": socket.getdefaulttimeout,
         "csv: field size limit": lambda: len(next(csv.reader(["x" * 200_000]))[0]),
         "csv: dialects": lambda: next(csv.reader(["a|b"], "pipes")),
+        "mimetypes: types": lambda: mimetypes.guess_type("train.shard")[0],
+        "sqlite3: adapters": lambda: select("select ?", Ticket()),
+        "sqlite3: converters": lambda: select("select 'abc' as 'word [loud]'"),
         "tempfile: temporary folder": lambda: os.path.basename(tempfile.gettempdir()),
         "copyreg: reducers": lambda: copy.copy(Ticket()) == "reduced",
         "logging: disabled levels": lambda: logging.getLogger().isEnabledFor(logging.WARNING),
@@ -98,6 +108,9 @@ if __name__ == "__main__":
     socket.setdefaulttimeout(77)
     csv.field_size_limit(300_000)
     csv.register_dialect("pipes", delimiter="|")
+    mimetypes.add_type("application/x-shard", ".shard")
+    sqlite3.register_adapter(Ticket, lambda ticket: "ticket")
+    sqlite3.register_converter("loud", lambda data: data.decode().upper())
     os.makedirs("scratch", exist_ok=True)
     multiprocessing.util.get_temp_dir()  # for the fork server's socket, whose path must be short
     tempfile.tempdir = os.path.abspath("scratch")

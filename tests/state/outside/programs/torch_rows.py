@@ -17,6 +17,7 @@ def readers():
         "torch: anomaly detection": lambda: torch.is_anomaly_enabled(),
         "torch: default device": lambda: str(torch.ones(1).device),
         "torch: print options": lambda: str(torch.tensor([1 / 3], device="cpu")),
+        "torch: CPU autocast": lambda: torch.is_autocast_enabled("cpu"),
         "torch: threads": lambda: torch.get_num_threads(),
         "torch.multiprocessing: sharing strategy": lambda: torch.multiprocessing.get_sharing_strategy(),
         "torch.distributed: rank": lambda: [dist.get_rank(), dist.get_world_size()],
@@ -33,6 +34,6 @@ if __name__ == "__main__":
     torch.autograd.set_detect_anomaly(True)
     torch.set_printoptions(precision=2)
     torch.set_default_device("meta")
-    with torch.inference_mode():
+    with torch.inference_mode(), torch.autocast("cpu"):
         save_what_a_worker_sees(readers)
     dist.destroy_process_group()
