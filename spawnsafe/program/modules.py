@@ -105,12 +105,11 @@ def library_name(obj: object) -> tuple[str, str] | None:
 
 
 @cache
-def is_made_on_demand(module: str, name: str) -> bool:
-    """Whether a function of the library's sets this global, so that a worker may not have it."""
+def made_on_demand(module: str) -> set[str]:
+    """The globals that a library's functions set, and that a worker may therefore not have."""
     from spawnsafe.program.bytecode import rebound_globals
 
-    functions = functions_in(globals_of(module))
-    return any(name in f.__code__.co_names and name in rebound_globals(f.__code__) for f in functions)
+    return {name for each in functions_in(globals_of(module)) for name in rebound_globals(each.__code__)}
 
 
 def forking_module() -> str | None:

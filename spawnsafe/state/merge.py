@@ -345,8 +345,8 @@ class Merge:
         holders, changes = defaultdict(list), defaultdict(list)
         for holder in self.objects.keys() - arrived.keys() - self.comparison.stale:
             for key, reference in self.rows[holder][3].items():
-                if (holder, key) not in self._undone:
-                    holders[node_of(reference)].append((holder, key))
+                if type(reference) is tuple and len(reference) == 1 and (holder, key) not in self._undone:
+                    holders[reference[0]].append((holder, key))
         for node in replaced:
             for holder, key in holders[node]:
                 if self.rows[holder][0] not in (table.RECIPE, table.CACHE) and not is_fixed(key):

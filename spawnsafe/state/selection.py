@@ -182,8 +182,9 @@ class Selection:
             module, name = canonical(class_module(cls)), class_name(cls)
             machinery = [key for key, value in vars(cls).items() if _is_machinery(cls, key, value)]
             is_imported = find(module, name) is cls and (
-                module in self.walker.importable
-                or reimport.is_fixed_at_import(module, name.partition(".")[0])
+                reimport.is_fixed_at_import(module, name.partition(".")[0])
+                if module == "__main__"
+                else module in self.walker.importable or reimport.can_import(module)
             )
             self._add_namespace(cls, cls, (module, name), machinery if is_imported or not self._fix else ())
             origin = (

@@ -16,10 +16,10 @@ from spawnsafe.program import namespaces
 from spawnsafe.program.classes import constructor_parameters
 from spawnsafe.program.modules import (
     is_library_class,
-    is_made_on_demand,
     is_program_class,
     is_program_module,
     library_name,
+    made_on_demand,
 )
 from spawnsafe.program.ownership import (
     ATOMS,
@@ -237,7 +237,7 @@ class Walker:
             is_its_own = (
                 held[0].lstrip("_").partition(".")[0] == class_module(cls).lstrip("_").partition(".")[0]
             )
-            is_fixture = held not in self.patched and not is_made_on_demand(*held)
+            is_fixture = held not in self.patched and held[1] not in made_on_demand(held[0])
             if (
                 (is_its_own or callable(obj) or cls in (object, float))
                 and is_fixture

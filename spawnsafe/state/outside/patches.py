@@ -10,7 +10,7 @@ import sys
 from types import FunctionType, ModuleType
 
 from spawnsafe.program.bytecode import may_store, stored_attributes
-from spawnsafe.program.modules import is_made_on_demand, is_program_class, is_program_module, library_name
+from spawnsafe.program.modules import is_program_class, is_program_module, library_name, made_on_demand
 from spawnsafe.program.namespaces import find
 from spawnsafe.program.ownership import ATOMS, class_module, class_name, module_vars, own_attributes
 
@@ -37,7 +37,7 @@ def place_of(owner: object, name: object) -> Place | None:
         found = class_module(owner), class_name(owner)  # type: ignore[arg-type]
     else:
         found = type(owner) not in ATOMS and not is_program_class(type(owner)) and library_name(owner)
-        found = found and not is_made_on_demand(*found) and found
+        found = None if found and name and found[1] in made_on_demand(found[0]) else found
     if not found or type(name) is not str or is_program_module(found[0]) or find(*found) is not owner:
         return None
     return found[0], ".".join(filter(None, [found[1], name]))

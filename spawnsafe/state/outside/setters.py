@@ -15,7 +15,7 @@ from types import BuiltinFunctionType, FunctionType, MethodDescriptorType, Modul
 from spawnsafe.program.bytecode import nested, returns_nothing
 from spawnsafe.program.modules import is_program_module
 from spawnsafe.program.namespaces import functions_behind
-from spawnsafe.program.ownership import ATOMS, class_attribute, module_of, module_vars, own_attributes
+from spawnsafe.program.ownership import ATOMS, class_attribute, module_of, module_vars, mro, own_attributes
 from spawnsafe.state.outside.library import SETTINGS
 from spawnsafe.state.outside.patches import place_of
 
@@ -63,17 +63,18 @@ def _candidates(names: set[str], namespace: dict) -> Iterator[tuple[str, Callee]
     steps += [(None, name, sys.modules[name]) for name in names if name in sys.modules]
     seen = set()
     for owner, name, value in steps:
-        if type(value) in ATOMS or id(value) in seen or not _is_librarys(module_of(value)):
+        is_own = type(value) in ATOMS or (type(value) is FunctionType and value.__globals__ is namespace)
+        if is_own or id(value) in seen or not _is_librarys(module_of(value)):
             continue
         seen.add(id(value))
         if callee := _callee(owner, value):
             code = callee[0].__code__
             if len(code.co_names) < _MOST_NAMES and returns_nothing(code) and not _is_in_table(callee[0]):
                 yield name, callee
-        elif type(value) is ModuleType:
-            steps += [(value, each, vars(value)[each]) for each in names.intersection(vars(value))]
         else:
-            steps += [(value, each, _attribute(value, each)) for each in names]
+            holders = mro(value if issubclass(type(value), type) else type(value))
+            tables = (module_vars(value) or own_attributes(value), *map(vars, holders))
+            steps += [(value, each, table[each]) for table in tables for each in table.keys() & names]
 
 
 @lru_cache(maxsize=1 << 12)

@@ -78,6 +78,11 @@ def _read_umask(_: object) -> int:
     return mask
 
 
+def _read_temporary_folder(tempfile: Any) -> object:
+    """None for the one that the first use fills in, as any process would."""
+    return None if tempfile.tempdir == tempfile._candidate_tempdir_list()[0] else tempfile.tempdir
+
+
 def _read_dialects(csv: Any) -> dict:
     return {
         name: [getattr(csv.get_dialect(name), field) for field in _DIALECT] for name in csv.list_dialects()
@@ -261,7 +266,7 @@ SETTINGS = [
         "tempfile",
         "temporary folder",
         "tempdir",
-        lambda m: m.tempdir,
+        _read_temporary_folder,
         lambda m, v: setattr(m, "tempdir", v),
         changes_results=False,
     ),
