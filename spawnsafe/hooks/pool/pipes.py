@@ -9,6 +9,7 @@ import time
 from contextlib import suppress
 
 from spawnsafe.hooks.pool import status as statuses
+from spawnsafe.hooks.pool.reading import Reader
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -24,7 +25,7 @@ class Pipes:
         self._task_reader, self._task_lock = tasks._reader, tasks._rlock
         self._result_reader, self._result_writer = results._reader, results._writer
         self._result_lock = results._wlock  # None on Windows, which writes whole messages
-        self._send, self._receive = tasks._writer._send_bytes, results._reader._recv_bytes
+        self._send, self._receive = tasks._writer._send_bytes, Reader(results._reader).next_message
         self._sender = self._receiver = 0  # the threads that are inside those two calls
         self._shutting, self._waking = threading.Lock(), threading.Lock()
         self._terminating = self._results_held = self.is_shut = False
@@ -43,7 +44,7 @@ class Pipes:
     def receive(self) -> bytes:
         self._receiver = threading.get_ident()
         try:
-            data: bytes = b"" if self.is_shut else self._receive().getvalue()
+            data: bytes = b"" if self.is_shut else self._receive()
         finally:
             self._receiver = 0
         if self.is_shut:
