@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 
-from spawnsafe.kinds.kind import FINE, LOAD_FAILS, Kind, SendContext
+from spawnsafe.kinds.kind import FINE, LOAD_FAILS, Call, Kind, SendContext
 from spawnsafe.program.ownership import (
     class_attribute,
     class_module,
@@ -86,6 +86,17 @@ def _added_attributes(queue: Any, context: SendContext | None = None) -> dict:
     return {k: v for k, v in own_attributes(queue).items() if k not in own and not k.startswith("_spawnsafe")}
 
 
+def _carry_socket(socket: Any, context: SendContext) -> tuple:
+    """multiprocessing sends only the descriptor."""
+    rebuild, arguments = context.table[type(socket)](socket)
+    return _with_timeout, (Call(rebuild, *arguments), socket.timeout)
+
+
+def _with_timeout(socket: Any, timeout: float) -> Any:
+    socket.settimeout(timeout)
+    return socket
+
+
 def _carry_queue(queue: Any, context: SendContext) -> tuple:
     return (
         object.__new__,
@@ -147,6 +158,16 @@ KINDS = [
         carry=_carry_queue,
         plain_python=FINE,
         traits="subclass",
+    ),
+    Kind(
+        "socket with a timeout",
+        "socket.socket",
+        when=lambda socket, context: (
+            context.starting and type(socket) in context.table and socket.timeout is not None
+        ),
+        carry=_carry_socket,
+        plain_python=FINE,
+        traits="reducer",
     ),
     Kind(
         "process",

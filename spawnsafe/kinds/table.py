@@ -14,6 +14,7 @@ from spawnsafe.kinds import (
     files,
     foreign,
     generators,
+    iterators,
     last_resort,
     lmdb,
     models,
@@ -37,6 +38,7 @@ KINDS = [
     for family in (
         code,
         generators,
+        iterators,
         threads,
         processes,
         files,

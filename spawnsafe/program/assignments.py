@@ -14,7 +14,7 @@ from spawnsafe.program.actions import MUTATORS
 from spawnsafe.program.places import Place
 from spawnsafe.program.syntax import FUNCTIONS, bound_names, walk_scope
 
-_VERBS = ("add_", "fit", "load", "merge", "read", "register", "set_")
+_VERBS = ("add_", "fit", "load", "merge", "read", "register", "set")
 _MOST_FILES = 8
 
 

@@ -8,8 +8,10 @@ import io
 import sys
 import threading
 from functools import partial
-from types import BuiltinMethodType, GeneratorType, MethodType, ModuleType
+from operator import length_hint
+from types import BuiltinMethodType, FrameType, GeneratorType, MethodType, ModuleType
 
+from spawnsafe.kinds.iterators import reduce_count
 from spawnsafe.kinds.kind import Unmovable
 from spawnsafe.program.modules import is_program_class, is_program_module
 from spawnsafe.program.ownership import (
@@ -22,7 +24,7 @@ from spawnsafe.program.ownership import (
     mro,
     own_attributes,
 )
-from spawnsafe.state.forms import CONTENT, Form, Object, layout
+from spawnsafe.state.forms import CONTENT, Form, Object, is_address, layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
     from spawnsafe.state.forms import Parts
 
 HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs_ex__", "__getnewargs__", "__setstate__")
+_MADE_OF_DATA = ("builtins", "itertools", "re", "_csv")  # what their objects hold is all that they are
 _FACTORIES = ("row_factory", "text_factory")  # the settings of an SQLite connection
 
 
@@ -191,12 +194,6 @@ def _view(owner: Any, shape: tuple, dtype: Any, offset: int, strides: tuple, wri
     return view
 
 
-def _count(counter: Any) -> tuple:
-    import ast
-
-    return type(counter), ast.literal_eval(repr(counter).removeprefix("count")[:-1] + ",)")
-
-
 def _memory(view: memoryview) -> tuple:
     """A view that follows its owner, if that is raw memory."""
     if not (Buffer.suits(view.obj) and view.c_contiguous and not view.readonly):
@@ -223,7 +220,7 @@ def _module(names: dict) -> ModuleType:
 _REDUCERS: dict[str, Any] = {
     "builtins.module": lambda module: (_module, (vars(module),)),  # loaded by path, and never registered
     "builtins.memoryview": _memory,
-    "itertools.count": _count,  # Python 3.14 no longer pickles it
+    "itertools.count": reduce_count,  # its own hook warns from Python 3.12
     "torch.storage.TypedStorage": lambda typed: (_typed_storage, (typed._untyped_storage, typed.dtype)),
     "weakref.finalize": lambda finalizer: (object.__new__, (type(finalizer),)),  # one that does nothing
 }
@@ -294,14 +291,17 @@ class Immovable(Form):
                 return name, obj.seekable() and not obj.writable() and getattr(obj, "buffer", obj).tell()
             if type(obj) is GeneratorType:
                 frame: Any = obj.gi_frame
-                return frame.f_lasti, [each for each in frame.f_locals.values() if type(each) in ATOMS]
+                return frame.f_lasti, _glimpse(list(frame.f_locals.values()))
             if hasattr(type(obj), "hexdigest"):
                 return obj.hexdigest()
             if is_a(obj, "mmap", "mmap"):
                 return len(obj), obj.tell(), obj[: 1 << 12]
-            if class_attribute(type(obj), "__next__"):  # such as how many lines a csv reader has read
-                counts = (slot.__get__(obj) for slot in layout(type(obj))[2].values())
-                return [each for each in counts if type(each) is int]
+            if class_module(type(obj)) in _MADE_OF_DATA:
+                return _glimpse([obj])
+            # A database's cursor starts anew with each query.
+            if class_attribute(type(obj), "__next__") and not hasattr(type(obj), "fetchone"):
+                sources = (each for each in own_attributes(obj).values() if hasattr(type(each), "__next__"))
+                return _glimpse([*sources, *_numbers_in(obj)])
         except Exception:  # it is closed, or belongs to another thread
             pass
         return None
@@ -313,6 +313,31 @@ class Immovable(Form):
     def write(self, obj: Any, parts: Parts, old: Parts) -> None:
         for name in parts.keys() & _FACTORIES:
             object.__setattr__(obj, name, parts[name])
+
+
+def _glimpse(level: list) -> list[str]:
+    """Some of the data in these objects, and how far the iterators among them have got."""
+    found: list[str] = []
+    for _ in range(5):
+        found += [repr(each)[:99] for each in level if type(each) in (*ATOMS, range) and not is_address(each)]
+        opened = (each for each in level if class_module(type(each)) in _MADE_OF_DATA and not callable(each))
+        level = [part for each in opened for part in _contents(each)[:100]][:300]
+    return found
+
+
+def _contents(obj: Any) -> list:
+    cls = type(obj)
+    if cls in (*ATOMS, set, frozenset, ModuleType, FrameType) or issubclass(cls, BaseException):
+        return []
+    if class_module(cls) == "builtins" and "iterator" in class_name(cls):  # the collector sees no position
+        return list(obj.__reduce__()[1:])
+    return [length_hint(obj, -1), *_numbers_in(obj), *gc.get_referents(obj)]
+
+
+def _numbers_in(obj: object) -> list[int]:
+    """Such as how many lines a csv reader has read."""
+    values = (slot.__get__(obj) for slot in layout(type(obj))[2].values())
+    return [each for each in values if type(each) is int]
 
 
 def database_path(connection: Any) -> str:
@@ -392,6 +417,9 @@ class Channel(Object):
 
 class Partial(Object):
     """A library's object that holds something immovable. The worker's own gets its public attributes."""
+
+    def head(self, obj: Any) -> Any:
+        return Immovable().head(obj)
 
     def parts(self, obj: Any) -> Parts:
         attributes = own_attributes(obj)

@@ -131,17 +131,16 @@ class Selection:
                 )
 
     def immovables(self) -> tuple[dict[int, Any], dict[int, Any]]:
-        """Of the immovable objects that code names: where the libraries' lead, and the options of all."""
+        """The places and options of the immovable objects that code names. An opaque one has no place."""
         walker, places, options = self.walker, dict[int, object](), {}
         staying = {node for node, row in walker.rows.items() if table.PARTIAL <= row[0] <= table.UNSEEN}
         for node in staying - walker.unopened - self.in_settings:
-            obj = walker.objects[node]
-            if (is_librarys := is_library_class(type(obj))) or own_attributes(obj):
-                from spawnsafe.state.destinations import describe
+            from spawnsafe.state.destinations import describe
 
-                if "__wrapped__" not in own_attributes(obj):
-                    found, options[node] = describe(obj)
-                    places |= {node: found} if is_librarys else {}
+            if "__wrapped__" not in (attributes := own_attributes(obj := walker.objects[node])):
+                found, options[node] = describe(obj)
+                is_opaque = not attributes and walker.rows[node][::2] == (table.IMMOVABLE, None)
+                places |= {node: found} if is_opaque or is_library_class(type(obj)) else {}
         return places, options
 
     def _add_namespace(self, owner: Any, obj: object, head: Any, keep: Any = ()) -> None:

@@ -364,16 +364,16 @@ class Walker:
                 self._immovable.add(node)
                 pending += holders[node]
         for node in self._immovable.intersection(new):
-            form, name, head, parts = rows[node]
+            form, name, _, parts = rows[node]
             cls = type(self.objects[node])
             if form in (table.OBJECT, table.RECIPE, table.PARTIAL) and not is_program_class(cls):
                 if class_module(cls) not in _HOLDER_MODULES:
                     options = constructor_parameters(cls)
                     public = {k: part for k, part in parts.items() if self._is_setting(k, part, options)}
+                    head = FORMS[table.IMMOVABLE].head(self.objects[node])
+                    closed = table.UNSEEN if head is None else table.IMMOVABLE
                     rows[node] = (
-                        (table.PARTIAL, name, head, public)
-                        if _is_plain(cls)
-                        else (table.UNSEEN, name, None, {})
+                        (table.PARTIAL, name, head, public) if _is_plain(cls) else (closed, name, head, {})
                     )
 
     def _is_setting(self, key: object, part: Any, options: set[str]) -> bool:

@@ -72,8 +72,12 @@ def test_a_change_to_an_opaque_object_is_reported(run, flags):
     [
         ("import csv\nROWS = csv.reader(['head', 'row'])", "next(ROWS)", "next(ROWS)"),
         ("import mmap\nMAP = mmap.mmap(-1, 8)", "MAP[0] = 1", "MAP[0]"),
+        ("import csv\nROWS = csv.reader(['a'])", "ROWS = csv.reader(['b'])", "next(ROWS)"),
+        ("import csv\nROWS = csv.DictReader(['head', 'a', 'b'])", "next(ROWS)", "next(ROWS)"),
+        ("import re\nFOUND = re.match('.', 'a')", "FOUND = re.match('.', 'b')", "FOUND[0]"),
+        ("import hmac\nMAC = hmac.new(b'a', digestmod='md5')", "MAC.update(b'b')", "MAC.hexdigest()"),
     ],
-    ids=["reader", "map"],
+    ids=["reader", "map", "other reader", "reader inside", "match", "hmac"],
 )
 def test_one_that_the_parent_has_moved_on_stops_the_run(run, top, guard, result):
     run(script(top, guard, result), "--fix").stopped("did not inherit")
@@ -111,3 +115,25 @@ def test_a_connection_gets_the_parents_row_factory(run, database):
 def test_a_map_that_only_fork_would_share_is_reported(run, flags):
     source = script("import mmap\nMAP = mmap.mmap(-1, 8)", "", "MAP.write(b'a')")
     run(source, *flags).printed("1").said("1. MAP ", "nothing is shared with the parent")
+
+
+def test_a_cycle_over_another_generator_never_passes_for_the_parents(run):
+    top = "from itertools import cycle\ndef make(n): return cycle(x for x in [n])\nTURNS = make(0)"
+    run(script(top, "TURNS = make(4); next(TURNS)", "next(TURNS)"), "--fix").stopped("in TURNS")
+
+
+def test_an_iterator_that_the_parent_has_not_touched_is_the_workers_own(run):
+    top = "from itertools import islice\nTURNS = islice(range(3), 9)"
+    run(script(top, "", "next(TURNS), next(TURNS)"), "--fix").printed("(0, 1)").quietly()
+
+
+def test_a_cursor_that_the_parent_has_used_serves_the_workers_queries(run):
+    top = "import sqlite3\nDB = sqlite3.connect('rows.db')\nCURSOR = DB.cursor()"
+    guard = "CURSOR.execute('create table t(a)').execute('insert into t values (7)'); DB.commit()"
+    run(script(top, guard, "CURSOR.execute('select a from t').fetchall()"), "--fix").printed("[(7,)]")
+
+
+def test_a_change_to_an_opaque_object_of_the_standard_library_is_reported(run):
+    top = "import ssl\nTLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)"
+    source = script(top, "TLS.check_hostname = False", "TLS.check_hostname")
+    run(source, "--fix").printed("True").said("1. TLS ", place(source, "= False"))

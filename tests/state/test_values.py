@@ -299,3 +299,9 @@ def test_a_constant_of_any_type_keeps_its_identity_inside_a_global(run):
     top = "END, MANY, RATE, LAST = b'the end', 10**6, 0.25, []"
     source = script(top, "LAST += END, MANY, RATE", "[a is b for a, b in zip(LAST, (END, MANY, RATE))]")
     run(source, "--fix").printed("[True, True, True]")
+
+
+@pytest.mark.parametrize("top", ["", "LISTENER = socket.socket()"], ids=["parent's alone", "worker's too"])
+def test_a_socket_keeps_its_timeout(run, top):
+    guard = "LISTENER = socket.socket(); LISTENER.settimeout(3)"
+    run(script(f"import socket\n{top}", guard, "LISTENER.gettimeout()"), "--fix").printed("3.0")
