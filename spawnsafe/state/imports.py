@@ -12,6 +12,7 @@ from types import SimpleNamespace
 
 from spawnsafe.program import namespaces, tokens
 from spawnsafe.program.ownership import is_users_file
+from spawnsafe.state.environment import kept_from_import
 from spawnsafe.state.top_level import COMPILED_WRITERS, TopLevel, announce_writes
 from spawnsafe.system import audit, settings
 from spawnsafe.system.loaders import find_with
@@ -34,6 +35,7 @@ class Imports:
     def __init__(self, *, fix: bool) -> None:
         self.inheritances: list[Inheritance] = []  # from the parent first, and then from its ancestors
         self.fix = fix
+        self.replaces_fork = False  # whether an import is to leave the process as the parent's was
         self._top_level = TopLevel(fix=fix)
         self._handlers: Any = None
         self.arrived: dict[int, dict] = {}  # for each inheritance, the objects that came with the payload
@@ -74,10 +76,14 @@ class Imports:
             from spawnsafe.state.handlers import Handlers
 
             self._handlers = Handlers(self._top_level)
-        with self._handlers.noting() if self.fix and not self._depth else nullcontext():
+        is_outermost, is_parents = not self._depth, not self._depth or bool(self.inheritances)
+        with (
+            kept_from_import(repair=self.fix) if self.replaces_fork and is_outermost else nullcontext(),
+            self._handlers.noting() if self.fix and is_outermost else nullcontext(),
+        ):
             self._depth += 1
             try:
-                self._top_level.run(execute, names, retry)
+                self._top_level.run(execute, names, retry, is_parents=is_parents)
             finally:
                 self._depth -= 1
 

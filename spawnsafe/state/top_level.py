@@ -1,16 +1,18 @@
 """Keeps a worker's import of the program from destroying again what the parent's import has.
 
 Python's audit events tell of each harmful step before it is taken. Explain mode warns. Fix mode leaves
-the statement out and goes on with the next: the names that it would have set come from the parent.
+the statement out and goes on with the next: the names that it would have set come from the parent. It does
+the same with a statement that fails because the parent has run it first.
 """
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 from functools import wraps
 
-from spawnsafe.system import audit
+from spawnsafe.system import audit, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 _DESTRUCTIVE_COMMAND = (
-    r"(?i)(^|[\s;&|/])(rm|rmdir|rd|del|mv|truncate|dropdb)\s|\b(drop\s+table|delete\s+from)\b"
+    r"(?i)(^|[\s;&|/])(rm|rmdir|rd|del|mv|cp|rsync|truncate|dropdb)\s|\b(drop\s+table|delete\s+from)\b"
 )
 # Classes that take a path, and overwrite its file: always, or for a `File` in mode "w".
 COMPILED_WRITERS = {
@@ -42,6 +44,12 @@ class _Unsafe(BaseException):
 
 def _is_destructive_sql(text: object) -> bool:
     return type(text) is str and text.lstrip()[:11].upper().startswith(("DROP ", "TRUNCATE ", "DELETE FROM"))
+
+
+def _is_for_coming_second(error: BaseException, is_parents: bool) -> bool:
+    """Whether the parent has taken the name, the port or the lock, or has since removed the file."""
+    is_taken = isinstance(error, OSError) and error.errno in (errno.EEXIST, errno.EADDRINUSE, errno.EAGAIN)
+    return is_taken or (is_parents and isinstance(error, FileNotFoundError))
 
 
 class TopLevel:
@@ -67,8 +75,13 @@ class TopLevel:
             "sqlite3.connect/handle": self._on_connection,
         }
 
-    def run(self, execute: Callable[[], object], names: dict, retry: Callable[[], bool] = bool) -> None:
-        """Runs a module's top level. If a statement fails, `retry` may prepare for another try of it."""
+    def run(
+        self, execute: Callable[[], object], names: dict, retry: Callable[[], bool], *, is_parents: bool
+    ) -> None:
+        """Runs a module's top level. If a statement fails, `retry` may prepare for another try of it.
+
+        `is_parents` says that the parent is known to have got through it.
+        """
         self._running.append(names)
         self._is_starting = self._fix
         audit.listen(self._events)
@@ -77,9 +90,12 @@ class TopLevel:
         except _Unsafe as unsafe:
             self._run_from(unsafe.args[0], names, 0, again=True)
         except (Harmful, Exception) as error:
-            entry, again = error.__traceback__, self._fix and not self._has_left_out and retry()
+            entry = error.__traceback__
             while entry and entry.tb_frame.f_globals is not names:
                 entry = entry.tb_next
+            if entry and self._fix and settings.inherit and _is_for_coming_second(error, is_parents):
+                self._leave_out(error, (entry.tb_frame.f_code.co_filename, entry.tb_lineno))
+            again = self._fix and not self._has_left_out and retry()
             if entry is None or not (self._has_left_out or again):
                 raise
             self._run_from(entry.tb_frame.f_code, names, entry.tb_lineno, again=again)
@@ -90,6 +106,10 @@ class TopLevel:
                 audit.ignore(self._events)
                 while self._undo:
                     self._undo.pop()()
+
+    def _leave_out(self, error: BaseException, place: tuple[str, int]) -> None:
+        self._warn("a statement", f"raises {type(error).__name__} the second time", place)
+        self._has_left_out = True
 
     def _run_from(self, module: CodeType, names: dict, line: int, *, again: bool) -> None:
         """Runs the statements after this line one by one; with `again`, also the one that holds it."""

@@ -13,6 +13,7 @@ HARMS = [
     pytest.param("pathlib.Path('out/data.txt').unlink(missing_ok=True)", id="unlink"),
     pytest.param("shutil.rmtree('out'); os.mkdir('out')", id="rmtree"),
     pytest.param("os.system('rm -f out/data.txt')", id="rm in a shell", marks=pytest.mark.posix),
+    pytest.param("subprocess.run(['cp', __file__, 'out/data.txt'])", id="cp", marks=pytest.mark.posix),
     pytest.param("subprocess.run(['rm', '-f', 'out/data.txt'])", id="rm", marks=pytest.mark.posix),
 ]
 
@@ -102,3 +103,38 @@ def test_the_programs_own_authorizer_stays(run, flags):
         """,
         *flags,
     ).printed("[(None,)]")
+
+
+@pytest.mark.parametrize(
+    ("top", "guard"),
+    [
+        ("os.mkdir('out')", ""),
+        ("open('once', 'x').close()", ""),
+        ("open('input').close()", "os.remove('input')"),
+        pytest.param(
+            "import socket; socket.socket(socket.AF_UNIX).bind('door')", "", marks=pytest.mark.posix
+        ),
+    ],
+    ids=["folder", "file", "removed", "address"],
+)
+def test_a_statement_that_fails_only_the_second_time_is_skipped(run, afresh, top, guard):
+    (run.folder / "input").touch()
+    source = script(f"{top}\nAFTER = 1", guard, "AFTER")
+    run(source, "--fix", method=afresh).printed("1")
+
+
+def test_the_names_of_such_a_statement_come_from_the_parent(run):
+    run.write("\nOUT = os.mkdir('out') or 'out'\nclass Base: pass", "config.py")
+    source = script("import config\nclass Job(config.Base): pass", "", "config.OUT, Job().__class__.__name__")
+    run(source, "--fix").printed("('out', 'Job')").said("config.py:2", "FileExistsError")
+
+
+def test_an_import_that_fails_in_the_parent_too_still_fails(run):
+    run.write("\nKEY = open('missing').read()", "local.py")
+    top = "try: from local import KEY\nexcept OSError: KEY = None"
+    run(script(top, "", "KEY, 'local' in sys.modules"), "--fix").printed("(None, False)").quietly()
+
+
+def test_any_other_failure_of_a_workers_import_is_raised(run):
+    top = "if __name__ != '__main__': raise PermissionError('only in a worker')"
+    run(script(top, "", "1"), "--fix").stopped("only in a worker")

@@ -12,7 +12,7 @@ from multiprocessing import spawn
 from spawnsafe.hooks.patching import hide_our_frames
 from spawnsafe.hooks.start import cost
 from spawnsafe.send.streams import Recording
-from spawnsafe.state import imports
+from spawnsafe.state import environment, imports
 from spawnsafe.system import handover, packages, said, settings
 
 TYPE_CHECKING = False
@@ -101,9 +101,7 @@ class Startup:
         """Imports the script and, in fix mode, gives the program its parent's values."""
         self._spawn.prepare, config = self._prepare, self._config
         if config.environment is not None and config.environment != os.environ:
-            from spawnsafe.state import environment
-
-            environment.inherit(config.environment, repair=settings.fix)
+            environment.inherit(config.environment, environment.FROM_SERVER, repair=settings.fix)
         if config.parent and settings.fix and not config.by_name:
             from spawnsafe.system import parent_pid
 
@@ -113,9 +111,9 @@ class Startup:
 
             hash_seed.put_back(settings.hash_variable)
         self._imports = imports.of_this_process()
+        self._imports.replaces_fork = settings.inherit and not (config.by_name or settings.calls_only)
         try:
-            with self._imports.of_script():
-                self._prepare(data)
+            self._import_script(data)
             self._configure(config.mode)  # the top level may have called install() with less
             if settings.fix:
                 self._inherit()
@@ -129,6 +127,15 @@ class Startup:
                 publish.attach(error.with_traceback(None), report)
             self._give_up(error, explained=report is not None)
         self._spawn.reduction.pickle = self
+
+    def _import_script(self, data: dict[str, Any]) -> None:
+        """In fix mode from the folder where the parent began, so that relative paths mean what they did."""
+        first = data.get("orig_dir") if settings.fix and self._imports.replaces_fork else None
+        has_moved = first and first != data.get("dir", first) and os.path.isdir(first)
+        with self._imports.of_script():
+            self._prepare(data | {"dir": first} if has_moved else data)
+        if has_moved:
+            os.chdir(data["dir"])
 
     def _inherit(self) -> None:
         if self._config.snapshots:
