@@ -1,4 +1,4 @@
-"""Gives a worker its parent's environment, folder, search path and arguments.
+"""Gives a worker its parent's environment, folder, search path and arguments, and a fresh `random`.
 
 A spawned worker starts with them, and its import of the program then changes them again. A fork server's
 children start with its environment, which is the parent's from when the server started.
@@ -37,6 +37,7 @@ def kept_from_import(*, repair: bool) -> Iterator[None]:
     """Around an import that the parent has made too, and whose changes the worker therefore has already."""
     variables, lists = dict(os.environ), [(name, getattr(sys, name)) for name in ("path", "argv")]
     contents, folder = [list(each) for _, each in lists], _folder()
+    draws = repair and (generator := _generator()) and generator.getstate()
     try:
         yield
     finally:
@@ -46,8 +47,14 @@ def kept_from_import(*, repair: bool) -> Iterator[None]:
                 setattr(sys, name, each)
             if folder and folder != _folder():
                 os.chdir(folder)
+            if generator := _generator():  # a fork seeds it anew, so that workers draw apart
+                generator.setstate(draws) if draws else generator.seed()
         if variables != dict(os.environ):
             inherit(variables, _FROM_IMPORT, repair=repair)
+
+
+def _generator() -> Any:
+    return getattr(sys.modules.get("random"), "_inst", None)
 
 
 def _folder() -> str | None:

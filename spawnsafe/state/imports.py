@@ -5,7 +5,7 @@ from __future__ import annotations
 import atexit
 import runpy
 import sys
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
@@ -76,16 +76,26 @@ class Imports:
             from spawnsafe.state.handlers import Handlers
 
             self._handlers = Handlers(self._top_level)
-        is_outermost, is_parents = not self._depth, not self._depth or bool(self.inheritances)
-        with (
-            kept_from_import(repair=self.fix) if self.replaces_fork and is_outermost else nullcontext(),
-            self._handlers.noting() if self.fix and is_outermost else nullcontext(),
-        ):
+        is_parents = not self._depth or bool(self.inheritances)
+        with nullcontext() if self._depth else self._around_outermost():
             self._depth += 1
             try:
                 self._top_level.run(execute, names, retry, is_parents=is_parents)
             finally:
                 self._depth -= 1
+
+    def _around_outermost(self) -> ExitStack:
+        around = ExitStack()
+        if self.replaces_fork:
+            around.enter_context(kept_from_import(repair=self.fix))
+        if self.replaces_fork and self.fix:
+            from spawnsafe.state import streams
+
+            around.enter_context(streams.without_output(self._top_level.caller))
+            around.enter_context(nullcontext() if self.inheritances else streams.without_input())
+        if self.fix:
+            around.enter_context(self._handlers.noting())
+        return around
 
     def _watch_imports(self, is_needed: bool) -> None:
         if is_needed and self not in sys.meta_path:

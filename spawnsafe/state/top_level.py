@@ -47,9 +47,10 @@ def _is_destructive_sql(text: object) -> bool:
 
 
 def _is_for_coming_second(error: BaseException, is_parents: bool) -> bool:
-    """Whether the parent has taken the name, the port or the lock, or has since removed the file."""
-    is_taken = isinstance(error, OSError) and error.errno in (errno.EEXIST, errno.EADDRINUSE, errno.EAGAIN)
-    return is_taken or (is_parents and isinstance(error, FileNotFoundError))
+    """Whether the parent has taken the name, the port, the lock or the input, or has removed the file."""
+    is_in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
+    is_taken = is_in_use or isinstance(error, (FileExistsError, BlockingIOError))
+    return is_taken or (is_parents and isinstance(error, (FileNotFoundError, EOFError)))
 
 
 class TopLevel:

@@ -62,3 +62,14 @@ def test_a_path_that_is_added_again_is_no_difference(run, flags):
 )
 def test_a_worker_that_is_written_for_a_fresh_import_keeps_its_own(run, flags, launch):
     run(script(f"if __name__ != '__main__': {SET}", "", READ, launch), "--fix", *flags).printed("0").quietly()
+
+
+def test_workers_draw_apart_although_the_top_level_seeds(run, afresh):
+    source = script("import random\nrandom.seed(1)", "", "random.random()", "print(in_pool() != in_pool())")
+    run(source, "--fix", method=afresh).printed("True")
+
+
+def test_a_late_import_leaves_the_seed_that_the_worker_has_set(run):
+    run.write("\nimport random; random.seed(1)", "seeding.py")
+    result = "random.seed(2) or __import__('seeding') and random.random() == random.Random(2).random()"
+    run(script("import random", "import seeding", result), "--fix").printed("True")

@@ -218,7 +218,7 @@ def test_a_flag_travels_if_a_library_would_not_give_the_parents_values_again(run
 
 @in_both_modes
 def test_a_change_that_a_repeated_set_up_loses_is_reported(run, flags):
-    top = LOADED_ONCE.format(effect="mimetypes.add_type('a/b', '.ours')")
+    top = LOADED_ONCE.format(effect="mimetypes.init()")
     run(script(top, "WORDS.load()['b'] = 2", "WORDS.load()"), *flags).printed("{'a': 1}").said("1. WORDS")
 
 

@@ -57,7 +57,7 @@ def test_a_script_that_guards_itself_another_way_is_left_alone(run):
             worker.join()
         main()
     """
-    run(source, "--fix").printed("top", "top", "worker").quietly()
+    run(source, "--fix").printed("top", "worker").quietly()
 
 
 @pytest.mark.needs("nbclient", "ipykernel", "torch")

@@ -7,7 +7,7 @@ import pytest
 
 from .tools import in_both_modes, script
 
-SETTINGS = "\nLIMIT = 1\ndef raise_limit():\n    global LIMIT\n    LIMIT = 2\n"
+SETTINGS = "\nLIMIT = 1\ndef raise_limit():\n    global LIMIT\n    LIMIT = 2\n    return LIMIT\n"
 TOOL = """
     from {0} import settings
     def work():

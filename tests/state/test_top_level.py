@@ -82,10 +82,10 @@ def test_open_is_never_replaced(run, flags):
     top = """
         import builtins, io
         def look():
-            print(type(builtins.open) is type(len) and builtins.open is io.open)
+            assert type(builtins.open) is type(len) and builtins.open is io.open
         look()
     """
-    run(script(top, "", "look()", "in_pool()"), *flags).printed("True", "True", "True")
+    run(script(top, "", "look()"), *flags).printed("None")
 
 
 @pytest.mark.parametrize("flags", [(), ("--fix",)], ids=["explain", "fix"])

@@ -50,6 +50,7 @@ def boot_fork_server(configure: Configure, mode: dict[str, object]) -> None:
         if mode["skips_script"]:
             return
         configure(mode)
+        imports.of_this_process().replaces_fork = settings.fix and settings.inherit
         try:
             with imports.of_this_process().of_script():
                 original(path)

@@ -170,9 +170,9 @@ def _read_numpy_seed(random: Any) -> bool:
     return random.mtrand._rand._bit_generator._seed_seq is None
 
 
-def _read_torch_seed(torch: Any) -> bool:
-    """The seed that torch draws for itself has 53 bits or more."""
-    return bool(torch.initial_seed() < 1 << 32)
+def _read_torch_seed(torch: Any) -> str:
+    """Not the one that torch draws for itself, which has 53 bits or more."""
+    return str(seed) if (seed := torch.initial_seed()) < 1 << 32 else ""
 
 
 SETTINGS = [
