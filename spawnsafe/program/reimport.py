@@ -89,6 +89,15 @@ def can_import(name: str) -> bool:
     )
 
 
+def may_be_edited(name: str) -> bool:
+    """Whether the module's file has changed since the program began, so that a worker may get other code."""
+    try:
+        status = os.stat(module_vars(sys.modules[name])["__file__"])
+    except (OSError, KeyError, TypeError):  # as in a zip
+        return False
+    return max(status.st_mtime, status.st_ctime) > settings.began
+
+
 def _is_on_path(name: str, filename: str) -> bool:
     """Whether the file lies under an entry of sys.path. That is the usual case, and needs no finder."""
     tail = os.sep + name.replace(".", os.sep)

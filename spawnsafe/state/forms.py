@@ -323,7 +323,7 @@ class Namespace(Form):
         }
         names["__name__"] = _class_part(obj, "__name__")
         if (bases := _class_part(obj, "__bases__")) != (object,):
-            names["__bases__"] = tuple(map(class_name, bases))
+            names["__bases__"] = tuple(layout(base)[0] for base in bases)
         if subclasses := type.__subclasses__(obj):
             names["__subclasses__"] = tuple(subclasses)
         if "_abc_impl" in vars(obj) and (registry := sys.modules["_abc"]._get_dump(obj)[0]):

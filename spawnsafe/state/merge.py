@@ -12,12 +12,12 @@ from spawnsafe.kinds.kind import Unmovable
 from spawnsafe.kinds.placeholder import Placeholder
 from spawnsafe.program import namespaces, tokens
 from spawnsafe.program.classes import empty_class
-from spawnsafe.program.ownership import ATOMS, class_name, module_vars, own_attributes
+from spawnsafe.program.ownership import ATOMS, module_vars, own_attributes
 from spawnsafe.repair.finalizers import skip_del
 from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, Comparison, is_same_atom, is_unpatched
 from spawnsafe.state.compiled import is_a
-from spawnsafe.state.forms import CONTENT, is_cached_property, is_fixed
+from spawnsafe.state.forms import CONTENT, is_cached_property, is_fixed, layout
 from spawnsafe.state.outside.library import originals
 from spawnsafe.state.table import FORMS, NAMESPACE, node_of
 
@@ -62,6 +62,8 @@ class Merge:
         pending, seen = [self.rows[slot[0]][3].get(slot[1])], set()
         if self._is_lazy(slot):
             return modules, False
+        if slot[1] == "__bases__" and slot[0] in self.table.notes:
+            pending = self.table.notes[slot[0]][2][1:]
         for reference in pending:
             if type(reference) is not tuple or len(reference) == 2:
                 continue
@@ -109,7 +111,7 @@ class Merge:
 
     def _bases(self, node: int) -> tuple:
         """They are compared by name, so one that the class already has is kept."""
-        own = {class_name(base): base for base in self.objects[node].__bases__}
+        own = {layout(base)[0]: base for base in self.objects[node].__bases__}
         wanted = zip(self.rows[node][3]["__bases__"][1], self.table.notes[node][2][1:], strict=True)
         return tuple(own[name] if name in own else self._resolve(reference) for name, reference in wanted)
 

@@ -86,6 +86,7 @@ class Selection:
         self.walker.importable = {
             name for name in modules if name != "__main__" and reimport.can_import(name)
         }
+        self.walker.unedited = {name for name in self.walker.importable if not reimport.may_be_edited(name)}
         self.modules = {name: id(module) for name, module in modules.items()}
         known = list(_all_code(modules))
         self.deleted = [name for each, _ in known if fix for name in may_delete(each)]

@@ -97,6 +97,7 @@ class Walker:
         self.shared_with_library: set[int] = set()
         self.functions: list[FunctionType] = []
         self.importable: set[str] = set()  # the program's modules that a worker can import
+        self.unedited: set[str] = set()  # those of them whose import gives it the same code
         self.patched: set[tuple[str, str]] = set()  # the names that stand for a patch in the parent
         self.new: list[int] = []  # the rows that the latest value added
         self.new_classes: list[type] = []  # which are among them, but are left to the caller to fill in
@@ -188,7 +189,7 @@ class Walker:
             return None
         if function.__globals__.get(name) is not function and namespaces.find(module, name) is not function:
             return None
-        if function.__globals__.get("__file__") != code.co_filename or module not in self.importable:
+        if function.__globals__.get("__file__") != code.co_filename or module not in self.unedited:
             return None
         self.functions.append(function)
         return module, name, code.co_firstlineno

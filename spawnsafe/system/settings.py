@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import time
+
 SCRIPT = ""  # among `packages` it stands for the script, whose module has no name to import
 
 installed = False
@@ -12,6 +14,7 @@ packages: tuple[str, ...] = ()  # installed ones that count as the program's
 report_file: str | None = None
 from_outside = False  # switched on by `run` or SPAWNSAFE, and not by the program itself
 root_pid = 0  # of the process that installed spawnsafe
+began = time.time()  # when that process did
 cli_flags: tuple[str, ...] = ()  # the switches on the command line, or in SPAWNSAFE
 skips_script = False  # in fix mode, once the script is seen to start workers from its unguarded top level
 calls_only = False  # installed for `in_every_worker` alone, so that nothing is compared
@@ -20,7 +23,7 @@ hash_variable: str | None = None  # PYTHONHASHSEED as the program has it
 
 _INHERITED = (
     "installed fix fast inherit packages report_file from_outside root_pid cli_flags skips_script"
-    " calls_only hash_seed hash_variable"
+    " calls_only hash_seed hash_variable began"
 ).split()
 
 # Not part of the mode: these record what has happened in this process.

@@ -182,3 +182,28 @@ def test_a_package_installed_into_another_folder_does_not_count(run, tmp_path):
     top = "sys.path.insert(0, os.path.abspath('vendor'))\nimport library, ours"
     source = script(top, "library.raise_limit(), ours.raise_limit()", "library.LIMIT, ours.LIMIT")
     run(source, "--fix").printed("(1, 2)")
+
+
+STEPS = """
+def scale(x): return {0} * x
+def first(): return scale(1)
+class Step:
+    def apply(self): return {0}
+"""
+
+
+@pytest.mark.parametrize(
+    "edit", [STEPS.format(1000), "\nimport json" + STEPS.format(1000)], ids=["same", "moved"]
+)
+def test_a_module_that_is_edited_during_the_run_keeps_the_parents_code(run, afresh, edit):
+    run.write(STEPS.format(2), "steps.py")
+    guard = f"pathlib.Path('steps.py').write_text({edit!r})"
+    source = script("import pathlib, steps\nfrom steps import first", guard, "first(), steps.Step().apply()")
+    run(source, "--fix", method=afresh).printed("(2, 2)")
+
+
+def test_a_class_gets_the_parents_base_where_the_workers_has_the_same_name(run):
+    for name in ("cpu", "gpu"):
+        run.write(f"\nclass Base:\n    def device(self): return {name!r}", f"{name}.py")
+    top = "class Model(__import__(os.environ.get('BACKEND', 'cpu')).Base): pass"
+    run(script(top, "os.environ['BACKEND'] = 'gpu'", "Model().device()"), "--fix").printed("cpu")
