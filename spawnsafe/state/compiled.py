@@ -295,7 +295,7 @@ class Immovable(Form):
             if hasattr(type(obj), "hexdigest"):
                 return obj.hexdigest()
             if is_a(obj, "mmap", "mmap"):
-                return len(obj), obj.tell(), obj[: 1 << 12]
+                return len(obj), _is_private_map(obj) or obj[: 1 << 12]
             if class_module(type(obj)) in _MADE_OF_DATA:
                 return _glimpse([obj])
             # A database's cursor starts anew with each query.
@@ -307,12 +307,23 @@ class Immovable(Form):
         return None
 
     def parts(self, obj: Any) -> Parts:
+        if is_a(obj, "mmap", "mmap") and not obj.closed:
+            return {("position",): obj.tell(), ("data",): _is_private_map(obj) and obj[:]}
         names = _FACTORIES if is_a(obj, "sqlite3", "Connection") else ()
         return {name: object.__getattribute__(obj, name) for name in names}
 
     def write(self, obj: Any, parts: Parts, old: Parts) -> None:
+        if parts.get(("data",)):
+            obj[:] = parts["data",]
+        if ("position",) in parts:
+            obj.seek(parts["position",])
         for name in parts.keys() & _FACTORIES:
             object.__setattr__(obj, name, parts[name])
+
+
+def _is_private_map(memory: Any) -> bool:
+    """Whether fork would give each worker a copy of it, and it is small enough to be sent."""
+    return len(memory) <= 1 << 22 and "ACCESS_COPY" in sys.modules["mmap"].mmap.__repr__(memory)
 
 
 def _glimpse(level: list) -> list[str]:

@@ -137,3 +137,14 @@ def test_a_change_to_an_opaque_object_of_the_standard_library_is_reported(run):
     top = "import ssl\nTLS = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)"
     source = script(top, "TLS.check_hostname = False", "TLS.check_hostname")
     run(source, "--fix").printed("True").said("1. TLS ", place(source, "= False"))
+
+
+def test_a_map_gets_the_parents_position_and_a_private_one_its_bytes(run):
+    top = """
+        import mmap
+        with open(__file__, 'rb') as file:
+            SOURCE = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        SCRATCH = mmap.mmap(-1, 4, access=mmap.ACCESS_COPY)
+    """
+    source = script(top, "SOURCE.read(7); SCRATCH.write(b'abcd')", "SOURCE.read(5), SCRATCH[:]")
+    run(source, "--fix").printed("(b'multi', b'abcd')")

@@ -20,7 +20,7 @@ RESOURCES = {
     "descriptor": ("os.open(__file__, os.O_RDONLY)", "os.lseek(it, 0, 0), os.read(it, 6)"),
     "sockets": ("socket.socketpair()", "it[0].send(b'$n'), it[1].recv(9)"),
     "lock": ("threading.Lock()", "it.acquire(timeout=5), it.release()"),
-    "memory map": ("mmap.mmap(-1, 16)", "it.seek(0) or 0, it.write(b'$n')"),
+    "memory map": ("mmap.mmap(-1, 16, access=mmap.ACCESS_COPY)", "it.seek(0) or 0, it.write(b'$n')"),
     "queue": ("queue.Queue()", "it.put($n), it.get(timeout=5)"),
     "temporary file": ("tempfile.TemporaryFile(buffering=0)", "it.write(b'$n')"),
 }
