@@ -59,7 +59,7 @@ class Snapshot:
             record["callers"] = {frame.f_code: frame.f_lasti for frame in program_stack()}
             if self._fix:
                 record["hash_of"] = {"spawnsafe": hash("spawnsafe")}
-                record["deleted"] = walk.deleted
+                record["deleted"] = snapshots.deleted.union(walk.deleted)
                 record["descriptors"] = open_descriptors()
                 shared = self._find_shared(walk.walker, nodes, start)
                 record["with_payload"] = set(shared)

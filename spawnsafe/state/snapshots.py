@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 withholding: weakref.WeakSet[Any] = weakref.WeakSet()  # those with large values that later code may name
+deleted: set[str] = set()  # the names that an ancestor may have deleted, in code that does not run here
 _always_sent: dict[str, set[str]] = {}
 
 

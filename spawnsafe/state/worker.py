@@ -17,7 +17,7 @@ from types import CodeType
 
 from spawnsafe.program.namespaces import canonical, find, functions_in, globals_of, stand_in
 from spawnsafe.program.ownership import is_users_file
-from spawnsafe.state import table
+from spawnsafe.state import snapshots, table
 from spawnsafe.state.comparison import MISSING, Comparison
 from spawnsafe.state.outside import failures
 from spawnsafe.state.outside.installed import NEEDED_FOR_IMPORTS
@@ -69,6 +69,7 @@ class Inheritance:
         while not self.table.refresh() and time.monotonic() < deadline:
             time.sleep(0.0005)
         failures.parents_sizes.update(self.table.library_sizes)
+        snapshots.deleted.update(self.table.deleted)
 
     @property
     def merge(self) -> Merge:

@@ -305,3 +305,8 @@ def test_a_constant_of_any_type_keeps_its_identity_inside_a_global(run):
 def test_a_socket_keeps_its_timeout(run, top):
     guard = "LISTENER = socket.socket(); LISTENER.settimeout(3)"
     run(script(f"import socket\n{top}", guard, "LISTENER.gettimeout()"), "--fix").printed("3.0")
+
+
+def test_what_the_main_guard_has_deleted_is_gone_in_a_grandchild_too(run):
+    top = "LIMIT = 1\ndef read(): return LIMIT"
+    run(script(top, "del LIMIT", "mp.Pool(1).apply(read)", "in_process()"), "--fix").said("NameError")
