@@ -101,10 +101,10 @@ def rebound_globals(code: CodeType) -> set[str]:
     return operands(code, "STORE_GLOBAL")
 
 
-def may_delete(code: CodeType) -> set[str]:
-    """The names in code that deletes some global or attribute."""
-    is_deleting = "delattr" in code.co_names or not _DELETES.isdisjoint(code.co_code[::2])
-    return usage_of(code).names if is_deleting else set()
+def may_delete(functions: list[CodeType]) -> set[str]:
+    """The names in those that delete some global or attribute."""
+    deleting = (f for f in functions if "delattr" in f.co_names or not _DELETES.isdisjoint(f.co_code[::2]))
+    return {name for each in deleting for name in usage_of(each).names}
 
 
 def stored_attributes(code: CodeType) -> dict[str, set[str]]:

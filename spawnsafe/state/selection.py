@@ -7,7 +7,7 @@ from contextlib import suppress
 from types import CodeType, FunctionType, ModuleType
 
 from spawnsafe.program import reimport, tokens
-from spawnsafe.program.bytecode import may_delete, mentions, nested
+from spawnsafe.program.bytecode import may_delete, mentions
 from spawnsafe.program.classes import own_slots
 from spawnsafe.program.modules import is_library_class, is_program_class, program_modules, program_stack
 from spawnsafe.program.namespaces import canonical, find, functions_in, globals_of
@@ -31,7 +31,7 @@ from spawnsafe.system import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from collections.abc import Callable, Iterable, Iterator
+    from collections.abc import Callable, Iterable
     from typing import Any
 
     from spawnsafe.state.table import Slot
@@ -58,13 +58,14 @@ class Start:
         self.plain = plain  # the ids of containers in the payload that hold no code
 
 
-def _all_code(modules: dict[str, ModuleType]) -> Iterator[tuple[CodeType, dict]]:
-    """The program's functions and the top levels that are running, each with its globals."""
-    found = [(f.__code__, f.__globals__) for name in modules for f in functions_in(globals_of(name))]
-    found += [(f.f_code, f.f_globals) for f in program_stack()]
-    for code, names in found:
-        for each in nested(code):
-            yield each, names
+def _all_code(modules: dict[str, ModuleType]) -> list[tuple[list[CodeType], dict]]:
+    """The code in each of the program's modules and in each of its running frames, with the globals."""
+    found = [([f.__code__ for f in functions_in(names)], names) for names in map(globals_of, modules)]
+    found += [([frame.f_code], frame.f_globals) for frame in program_stack()]
+    for functions, _ in found:
+        for code in functions:
+            functions += [each for each in code.co_consts if type(each) is CodeType]
+    return found
 
 
 def is_named(reach: Reach, owner: Any, name: str, code: list[object]) -> bool:
@@ -88,8 +89,8 @@ class Selection:
         }
         self.walker.unedited = {name for name in self.walker.importable if not reimport.may_be_edited(name)}
         self.modules = {name: id(module) for name, module in modules.items()}
-        known = list(_all_code(modules))
-        self.deleted = [name for each, _ in known if fix for name in may_delete(each)]
+        known = _all_code(modules)
+        self.deleted = [name for functions, _ in known if fix for name in may_delete(functions)]
         mocked = find_setters(known) if settings.inherit else {}
         mocked |= {place: set() for place in find_patches(known, modules.values()) if settings.inherit}
         outside = [

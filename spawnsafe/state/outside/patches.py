@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     Place = tuple[str, str]  # a module, and a dotted path in it
 
 _CHANGING = frozenset("add append extend insert setdefault update".split())
+_WRITING = _CHANGING | {"setattr"}
 # multiprocessing or a setting sees to these.
 HANDLED = {("sys", name) for name in "argv path meta_path modules stdin stdout stderr".split()}
 HANDLED |= {("os", "environ"), ("tempfile", "tempdir")}
@@ -65,13 +66,15 @@ def _named_owners(code: CodeType, namespace: dict) -> list[Any]:
     return list(owners.values())
 
 
+def _may_write(code: CodeType) -> bool:
+    return not _WRITING.isdisjoint(code.co_names) or True in may_store(code)
+
+
 def _assigned(code: CodeType, namespace: dict) -> Iterator[Place | None]:
+    if not (owners := _named_owners(code, namespace)):
+        return
     uses_setattr, (stores_attributes, stores_items) = "setattr" in code.co_names, may_store(code)
     stores_items |= not _CHANGING.isdisjoint(code.co_names)
-    if not (uses_setattr or stores_attributes or stores_items) or not (
-        owners := _named_owners(code, namespace)
-    ):
-        return
     stored = stored_attributes(code) if stores_attributes else {}
     for owner in owners:
         attributes = vars(owner) if issubclass(type(owner), (type, ModuleType)) else own_attributes(owner)
@@ -134,8 +137,9 @@ def _planted(modules: Iterable[ModuleType]) -> Iterator[Place | None]:
                     yield place_of(module, name)
 
 
-def find_patches(code: Iterable[tuple[CodeType, dict]], modules: Iterable[ModuleType]) -> list[Place]:
+def find_patches(code: Iterable[tuple[list[CodeType], dict]], modules: Iterable[ModuleType]) -> list[Place]:
     """`code` is all of the program's that is known, with its globals."""
-    places = [*_mocked(), *_planted(modules), *(place for each in code for place in _assigned(*each))]
+    writers = ((each, namespace) for functions, namespace in code for each in functions if _may_write(each))
+    places = [*_mocked(), *_planted(modules), *(place for each in writers for place in _assigned(*each))]
     wanted = (place for place in places if place and place not in HANDLED)
     return sorted({place for place in wanted if not place[0].startswith(("_pytest", "spawnsafe"))})

@@ -39,14 +39,11 @@ _NOT_PLAIN = frozenset("__import__ delattr eval exec globals open print setattr 
 _MOST_NAMES, _MOST_HELPERS = 30, 8
 
 
-def find_setters(code: Iterable[tuple[CodeType, dict]]) -> dict[Place, set[str]]:
+def find_setters(code: Iterable[tuple[list[CodeType], dict]]) -> dict[Place, set[str]]:
     """Where the setters that this code of the program's calls store their values, each with their names."""
     found: dict[Place, set[str]] = {}
-    by_module: dict[int, tuple[dict, list[CodeType]]] = {}
-    for each, namespace in code:
-        by_module.setdefault(id(namespace), (namespace, []))[1].append(each)
-    for namespace, functions in by_module.values():
-        names = set().union(*(each.co_names for each in functions))
+    for functions, namespace in code:
+        names = set().union(*[each.co_names for each in functions])
         for name, callee in _candidates(names, namespace):
             places = _stored_by(*callee)
             if places and any(_calls_for_effect(each, name) for each in functions):
