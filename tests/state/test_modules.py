@@ -7,7 +7,7 @@ import pytest
 
 from .tools import in_both_modes, script
 
-SETTINGS = "\nLIMIT = 1\ndef raise_limit():\n    global LIMIT\n    LIMIT = 2\n    return LIMIT\n"
+SETTINGS = "\nLIMIT = 1\ndef raise_limit():\n    global LIMIT\n    LIMIT = 2\n    return [LIMIT]\n"
 TOOL = """
     from {0} import settings
     def work():
@@ -118,7 +118,7 @@ def test_an_installed_module_that_sets_a_global_and_starts_workers_counts(run, i
 
 def test_a_flag_stays_own_if_a_library_gave_its_data(run, install):
     env = install("tool")
-    run.write(SETTINGS + "    return [LIMIT]\n", "site-packages/tool/settings.py")
+    run.write(SETTINGS, "site-packages/tool/settings.py")
     top = """
         import tool.settings
         DONE, GIVEN = False, None
