@@ -9,7 +9,7 @@ import sys
 import threading
 from functools import partial
 from operator import length_hint
-from types import BuiltinMethodType, FrameType, GeneratorType, MethodType, ModuleType
+from types import BuiltinMethodType, FrameType, GeneratorType, MethodDescriptorType, MethodType, ModuleType
 
 from spawnsafe.kinds.iterators import reduce_count
 from spawnsafe.kinds.kind import Unmovable
@@ -86,7 +86,7 @@ class Recipe(Form):
         if cls is MethodType:
             return cls, (obj.__func__, obj.__self__)
         if cls is BuiltinMethodType and not issubclass(type(obj.__self__), (ModuleType, type(None))):
-            return getattr, (obj.__self__, obj.__name__)
+            return _compiled_method, (obj.__self__, obj.__name__)
         made_in_python = (b in (tuple, frozenset) or not is_compiled(b) for b in mro(cls))
         if issubclass(cls, (tuple, frozenset)) and all(made_in_python):
             base: Any = tuple if issubclass(cls, tuple) else frozenset
@@ -147,6 +147,13 @@ def _ask_library(obj: Any) -> tuple:
 
         return pickle.loads, (pickle.dumps(obj),)
     return reduction
+
+
+def _compiled_method(obj: object, name: str) -> Any:
+    """Not what has since been put over it, which may well call it."""
+    methods = (vars(base).get(name) for base in mro(type(obj)))
+    method = next((each for each in methods if type(each) is MethodDescriptorType), None)
+    return method.__get__(obj) if method and not issubclass(type(obj), type) else getattr(obj, name)
 
 
 def _closed(cls: Any) -> Any:

@@ -275,7 +275,8 @@ def warn_of_setting(
     from spawnsafe.report.model import Finding
 
     is_patch = setting.is_patch
-    place = assignments.first_use(setting.set_by, _files("__main__", code), stores_only=is_patch)
+    calls = setting.set_by if setting.write else setting.set_by[:1]  # the others make generators of their own
+    place = assignments.first_use(calls, _files("__main__", code), stores_only=is_patch)
     if setting.setters and not place:  # each import calls the setter, and the rest is the library's doing
         return
     reason = f"the parent has {'patched' if is_patch else 'set'} it, and a worker starts without that"

@@ -6,6 +6,7 @@ import abc
 import sys
 from collections import defaultdict
 from functools import cache
+from importlib import import_module
 from types import CodeType, FunctionType
 
 from spawnsafe.kinds.kind import Unmovable
@@ -81,6 +82,9 @@ class Merge:
                     *parts.values(),
                     *(note[2] if form == NAMESPACE else ()),
                 ]
+        for name in modules:
+            if name.startswith("spawnsafe."):  # ours have no effect that could wait
+                import_module(name)
         return {name for name in modules if name not in sys.modules}, has_handle
 
     def _is_lazy(self, slot: Slot) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from contextlib import suppress
+from functools import partial
 from types import CodeType, FunctionType, ModuleType
 
 from spawnsafe.program import reimport, tokens
@@ -68,6 +69,10 @@ def _all_code(modules: dict[str, ModuleType]) -> list[tuple[list[CodeType], dict
     return found
 
 
+def _names_any(code: list[tuple[list[CodeType], dict]], names: list[str]) -> bool:
+    return any(name in each.co_names for name in names for functions, _ in code for each in functions)
+
+
 def is_named(reach: Reach, owner: Any, name: str, code: list[object]) -> bool:
     is_sent = type(owner) is str and any(each is find(owner, name) for each in code)
     return is_sent or reach.covers(owner, name)
@@ -94,7 +99,9 @@ class Selection:
         mocked = find_setters(known) if settings.inherit else {}
         mocked |= {place: set() for place in find_patches(known, modules.values()) if settings.inherit}
         outside = [
-            each for each in libraries(mocked, fix=fix) if each.module not in modules and settings.inherit
+            each
+            for each in libraries(mocked, partial(_names_any, known), fix=fix)
+            if each.module not in modules and settings.inherit
         ]
         self.libraries = [each.module for each in outside]
         self.walker.patched = set(mocked)

@@ -45,7 +45,7 @@ def without_output(is_repeated: Callable[[], object]) -> Iterator[None]:
 def without_input() -> Iterator[None]:
     """multiprocessing empties a worker's standard input too, but only after the import."""
     original = sys.stdin
-    with open(os.devnull) as sys.stdin:
+    with open(os.devnull, encoding="utf-8") as sys.stdin:
         try:
             yield
         finally:

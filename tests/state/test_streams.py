@@ -53,3 +53,13 @@ def test_the_parents_answer_to_a_prompt_is_inherited(run, afresh):
 def test_the_rest_of_the_input_stays_the_parents(run):
     source = script("HEAD = sys.stdin.readline()", "", "len(HEAD)", "print(in_pool(), len(sys.stdin.read()))")
     run(source, "--fix", stdin="head\n" + "row\n" * 10_000).printed("5 40000")
+
+
+def test_a_top_level_may_wrap_the_streams_method(run):
+    top = "real = sys.stdout.write\nsys.stdout.write = lambda text: real(text.upper())"
+    run(script(top, "", "print('task')", "in_pool()"), "--fix").printed("TASK")
+
+
+def test_no_file_is_opened_without_an_encoding(run):
+    strict = {"PYTHONWARNDEFAULTENCODING": "1", "PYTHONWARNINGS": "error::EncodingWarning"}
+    run(script("", "", "1"), "--fix", env=strict).printed("1")

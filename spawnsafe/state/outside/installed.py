@@ -214,7 +214,9 @@ SETTINGS = [
         lambda m: [m.is_autocast_enabled("cpu"), m.get_autocast_dtype("cpu")],
         _write_autocast,
     ),
-    Setting("torch", "seed", "manual_seed", _read_torch_seed, None, read_by=_TORCH_DRAWS, only_adds=True),
+    Setting(
+        "torch", "seed", "manual_seed Generator", _read_torch_seed, None, read_by=_TORCH_DRAWS, only_adds=True
+    ),
     accessors("torch", "threads", "get_num_threads", "set_num_threads", changes_results=False),
     accessors(
         "torch.multiprocessing",
@@ -245,7 +247,15 @@ SETTINGS = [
         lambda m: {name: each for name, each in m.get_printoptions().items() if name != "override_repr"},
         lambda m, v: m.set_printoptions(**v),
     ),
-    Setting("numpy.random", "seed", "seed", _read_numpy_seed, None, read_by=_NUMPY_DRAWS, only_adds=True),
+    Setting(
+        "numpy.random",
+        "seed",
+        "seed default_rng RandomState",
+        _read_numpy_seed,
+        None,
+        read_by=_NUMPY_DRAWS,
+        only_adds=True,
+    ),
     Setting(
         "scipy.special", "error handling", "seterr errstate", lambda m: m.geterr(), lambda m, v: m.seterr(**v)
     ),

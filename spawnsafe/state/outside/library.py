@@ -80,15 +80,19 @@ class Library:
             later()
 
 
-def libraries(patches: dict[tuple[str, str], set[str]], *, fix: bool) -> list[Library]:
+def libraries(
+    patches: dict[tuple[str, str], set[str]], is_named: Callable[[list[str]], bool], *, fix: bool
+) -> list[Library]:
     """Those that this process has imported. Explain mode looks only at the settings that change results.
 
     `patches` has, for each place that the program has written, the setters through which it did.
+    `is_named` says whether its code has one of some names.
     """
     keys: dict[str, list[str]] = {}
     for setting in (*SETTINGS, *logs.loggers()):
         if (fix or setting.changes_results) and module_vars(sys.modules.get(setting.module)):
-            keys.setdefault(setting.module, []).append(setting.name)
+            if not setting.only_if_named or is_named(setting.set_by):
+                keys.setdefault(setting.module, []).append(setting.name)
     for (module, path), setters in sorted(patches.items()):
         keys.setdefault(module, []).append(PATCH + path + SET_BY * bool(setters) + " ".join(sorted(setters)))
     return [Library(module, names) for module, names in keys.items()]

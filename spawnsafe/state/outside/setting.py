@@ -17,6 +17,7 @@ class Setting:
     `set_by` names the functions and attributes through which a program sets it, the usual one first.
     `read_by` names those without which it does not matter, if that is not the whole package.
     With `only_adds`, an empty value is not sent, which spares each worker the reading.
+    With `only_if_named`, it counts only if the program's own code names a setter, as libraries call them too.
     A writer may return a function, which is then called after each later import.
     Without a writer, each worker keeps its own, and a difference is warned of in every mode.
     """
@@ -32,9 +33,10 @@ class Setting:
         changes_results: bool = True,
         read_by: str = "",
         only_adds: bool = False,
+        only_if_named: bool = False,
     ) -> None:
         self.module, self.name, self.set_by = module, name, set_by.split()
-        self.read_by, self.only_adds = read_by.split(), only_adds
+        self.read_by, self.only_adds, self.only_if_named = read_by.split(), only_adds, only_if_named
         self.read, self.write, self.changes_results = read, write, changes_results
         self.setters = name.partition(SET_BY)[2].split()
         self.is_patch = name.startswith(PATCH) and not self.setters
@@ -52,6 +54,8 @@ def accessors(module: str, name: str, getter: str, setter: str, *, changes_resul
     )
 
 
-def registry(module: str, name: str, set_by: str, get: Callable[[Any], dict]) -> Setting:
+def registry(module: str, name: str, set_by: str, get: Callable[[Any], dict], **options: Any) -> Setting:
     """A setting that is a dict, to which the parent's entries are added."""
-    return Setting(module, name, set_by, lambda m: dict(get(m)), lambda m, entries: get(m).update(entries))
+    return Setting(
+        module, name, set_by, lambda m: dict(get(m)), lambda m, entries: get(m).update(entries), **options
+    )

@@ -257,11 +257,9 @@ SETTINGS = [
     accessors("socket", "default timeout", "getdefaulttimeout", "setdefaulttimeout", changes_results=False),
     accessors("csv", "field size limit", "field_size_limit", "field_size_limit", changes_results=False),
     Setting("csv", "dialects", "register_dialect", _read_dialects, _write_dialects),
-    Setting(
-        "mimetypes", "types", "add_type", _read_types, _write_types, changes_results=False, only_adds=True
-    ),
-    registry("sqlite3", "adapters", "register_adapter", lambda m: m.adapters),
-    registry("sqlite3", "converters", "register_converter", lambda m: m.converters),
+    Setting("mimetypes", "types", "add_type", _read_types, _write_types, only_adds=True, only_if_named=True),
+    registry("sqlite3", "adapters", "register_adapter", lambda m: m.adapters, only_if_named=True),
+    registry("sqlite3", "converters", "register_converter", lambda m: m.converters, only_if_named=True),
     Setting(
         "tempfile",
         "temporary folder",

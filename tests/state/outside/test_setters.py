@@ -109,6 +109,13 @@ def test_a_patch_on_an_object_that_a_library_holds_only_in_the_parent(run):
     run(script("from urllib import request", guard, "1"), "--fix").printed("1")
 
 
+@in_both_modes
+def test_what_only_a_library_registers_is_not_the_programs_setting(run, flags):
+    run.library("orm", "\nimport sqlite3\nsqlite3.register_converter('flag', bool)")
+    source = script("import sqlite3", "import orm", "'FLAG' in sqlite3.converters")
+    run(source, *flags).printed("False").quietly()
+
+
 SEEDS = [
     pytest.param(
         "import numpy as np", "np.random.seed(7)", "np.random.rand()", marks=pytest.mark.needs("numpy")
@@ -130,8 +137,9 @@ def test_a_seed_that_only_the_parent_has_set_is_reported(run, top, seeding, draw
         ("", "np.random.seed(1) or np.random.rand() < 2", "True"),
         ("np.random.seed(7)", "np.random.rand() < 2", "True"),
         ("", "np.ones(1)", "[1.]"),
+        ("", "np.random.default_rng(1).uniform() < 2", "True"),
     ],
-    ids=["worker seeds", "import seeds", "no draw"],
+    ids=["worker seeds", "import seeds", "no draw", "own generator"],
 )
 def test_a_seed_that_makes_no_difference_is_not(run, top, result, expected):
     run(script(f"import numpy as np\n{top}", "np.random.seed(7)", result)).printed(expected).quietly()
@@ -144,4 +152,5 @@ def test_nor_is_one_that_a_loader_replaces(run):
         def draw(_): return bool(torch.rand(1) + np.random.rand() < 3)
     """
     launch = "print(*torch.utils.data.DataLoader([0], num_workers=1, collate_fn=draw))"
-    run(script(top, "torch.manual_seed(7); np.random.seed(7)", "0", launch)).printed("True").quietly()
+    outcome = run(script(top, "torch.manual_seed(7); np.random.seed(7)", "0", launch)).printed("True")
+    assert "spawnsafe" not in outcome.err
