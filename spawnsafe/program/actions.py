@@ -181,6 +181,8 @@ def actions_of(code: CodeType) -> list[Action]:
         is_variable = len(action.path) == 1 and action.path[0] in ("", *code.co_cellvars)
         return is_variable and action.kind in (STORE, CHANGE)
 
+    if code.co_name == "__annotate__":  # it stores each annotated name, but in a new dict
+        return []
     return [action for action in _Reader(code).actions if not is_private(action)]
 
 

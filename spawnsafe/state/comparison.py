@@ -11,6 +11,7 @@ from spawnsafe.program.modules import is_program_class, library_name
 from spawnsafe.program.namespaces import LAZY_IMPORT, find
 from spawnsafe.program.ownership import defining_class
 from spawnsafe.state import table
+from spawnsafe.state.fields import field_names
 from spawnsafe.state.forms import CONTAINERS, CONTENT, layout
 from spawnsafe.state.outside.library import Library
 from spawnsafe.state.table import FORMS, NAMESPACE
@@ -212,7 +213,7 @@ class Comparison:
             return None
         try:
             if form == NAMESPACE:
-                if head[1] != own.__qualname__:
+                if head[1] != own.__qualname__ or self.table.notes[node][4] != field_names(own):
                     return None
             elif form == table.RANDOM or (form == table.CHANNEL and FORMS[form].is_in_use()):  # type: ignore[attr-defined]
                 return {}, [], []

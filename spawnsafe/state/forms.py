@@ -27,6 +27,7 @@ from spawnsafe.program.ownership import (
     mro,
     own_attributes,
 )
+from spawnsafe.state.fields import model_defaults, set_model_default
 from spawnsafe.state.outside.library import Library
 
 TYPE_CHECKING = False
@@ -321,6 +322,7 @@ class Namespace(Form):
             for name, value in vars(obj).copy().items()
             if name not in _INTERPRETERS and type(value) is not MemberDescriptorType and type(name) is str
         }
+        names |= model_defaults(obj)
         names["__name__"] = _class_part(obj, "__name__")
         if (bases := _class_part(obj, "__bases__")) != (object,):
             names["__bases__"] = tuple(layout(base)[0] for base in bases)
@@ -346,6 +348,8 @@ class Namespace(Form):
             if name == "__registered__":
                 for cls in value:
                     sys.modules["_abc"]._abc_register(obj, cls)
+            elif name in model_defaults(obj):
+                set_model_default(obj, name, value)
             elif name != "__subclasses__" and not (name == "__bases__" and type(value[0]) is str):
                 type.__setattr__(obj, name, value)
 

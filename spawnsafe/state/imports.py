@@ -11,7 +11,7 @@ from importlib.machinery import ModuleSpec
 from types import SimpleNamespace
 
 from spawnsafe.program import namespaces, tokens
-from spawnsafe.program.ownership import is_users_file
+from spawnsafe.program.ownership import MAIN_NAMES, is_users_file
 from spawnsafe.state.environment import kept_from_import
 from spawnsafe.state.top_level import COMPILED_WRITERS, TopLevel, announce_writes
 from spawnsafe.system import audit, settings
@@ -34,6 +34,7 @@ class Imports:
 
     def __init__(self, *, fix: bool) -> None:
         self.inheritances: list[Inheritance] = []  # from the parent first, and then from its ancestors
+        self.snapshots: list[AnonymousFile] = []  # from which they are read, once the script is imported
         self.fix = fix
         self.replaces_fork = False  # whether an import is to leave the process as the parent's was
         self._top_level = TopLevel(fix=fix)
@@ -76,13 +77,19 @@ class Imports:
             from spawnsafe.state.handlers import Handlers
 
             self._handlers = Handlers(self._top_level)
-        is_parents = not self._depth or bool(self.inheritances)
+        is_parents = partial(self._has_parent_imported, names.get("__name__", "__main__"))
         with nullcontext() if self._depth else self._around_outermost():
             self._depth += 1
             try:
-                self._top_level.run(execute, names, retry, is_parents=is_parents)
+                self._top_level.run(execute, names, retry, is_parents)
             finally:
                 self._depth -= 1
+
+    def _has_parent_imported(self, module: object) -> bool:
+        from spawnsafe.state.table import Table
+
+        tables = map(Table, self.snapshots)
+        return module in MAIN_NAMES or any(each.refresh() and module in each.modules for each in tables)
 
     def _around_outermost(self) -> ExitStack:
         around = ExitStack()
@@ -104,12 +111,12 @@ class Imports:
         elif not is_needed and self in sys.meta_path:
             sys.meta_path.remove(self)
 
-    def inherit(self, files: list[AnonymousFile], *, inherit: bool, by_name: bool) -> None:
+    def inherit(self, *, inherit: bool, by_name: bool) -> None:
         """Called once the script is imported; in explain mode, once the payload is loaded too."""
         from spawnsafe.state.worker import Inheritance
 
         nearer: set[str] = set()
-        for file in files:
+        for file in self.snapshots:
             each = Inheritance(file, set(nearer), fix=self.fix, inherit=inherit, by_name=by_name)
             nearer.update(each.table.modules)
             self.inheritances.append(each)

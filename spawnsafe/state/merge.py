@@ -274,7 +274,7 @@ class Merge:
 
     def _build_class(self, node: int) -> Generator[Any, Any, Any]:
         _, _, (module, qualified), references = self.rows[node]
-        token, _, origin, slots = self.table.notes[node]
+        token, _, origin, slots, _ = self.table.notes[node]
         if (cls := tokens.find(token)) is not None:
             self._register(node, cls)
             return cls

@@ -22,6 +22,7 @@ from spawnsafe.program.ownership import (
 )
 from spawnsafe.program.reach import ANY_ATTRIBUTE, Reach, code_in
 from spawnsafe.state import table
+from spawnsafe.state.fields import field_names
 from spawnsafe.state.forms import layout
 from spawnsafe.state.outside.library import Library, libraries
 from spawnsafe.state.outside.patches import find_patches
@@ -201,12 +202,7 @@ class Selection:
                 else []
             )
             token = None if is_imported or not self._fix else tokens.token_of(cls)
-            self.notes[id(cls)] = (
-                token,
-                machinery,
-                origin,
-                own_slots(cls),
-            )
+            self.notes[id(cls)] = token, machinery, origin, own_slots(cls), field_names(cls)
 
     def _read_code_naming(self, names: set[str]) -> None:
         """Reads the code that might read one of these names.

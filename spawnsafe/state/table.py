@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import marshal
 
-from spawnsafe.state import compiled, forms
+from spawnsafe.state import compiled, forms, immovable
 from spawnsafe.system import collector
 
 TYPE_CHECKING = False
@@ -37,12 +37,12 @@ FORMS = (
     compiled.Recipe(),
     compiled.RandomGenerator(),
     compiled.Buffer(),
-    compiled.MemoryDatabase(),
-    compiled.DeviceTensor(),
+    immovable.MemoryDatabase(),
+    immovable.DeviceTensor(),
     forms.Form(),
-    compiled.Channel(),
-    compiled.Partial(),
-    compiled.Immovable(),
+    immovable.Channel(),
+    immovable.Partial(),
+    immovable.Immovable(),
     *[forms.Form()] * 5,
 )
 (

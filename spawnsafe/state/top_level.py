@@ -10,9 +10,11 @@ from __future__ import annotations
 import errno
 import os
 import sys
+import threading
 from functools import wraps
 
 from spawnsafe.system import audit, settings
+from spawnsafe.system.diversions import Diversions
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -30,12 +32,13 @@ COMPILED_WRITERS = {
     "tables.file": "File",
     "torch.serialization": "_open_zipfile_writer_file",
 }
+_MOST_COPIED = 1 << 24  # bytes of a file that the top level edits in place
 _SQL_DELETE, _SQL_DENY, _SQL_IGNORE = 9, 1, 2
 _SQL_WRITES = (1, 2, 7, 8, 10, 11, 16, 17, 18, 23, 26)  # creating, dropping, inserting, updating, altering
 
 
 class Harmful(BaseException):
-    """Ends a top-level statement. Like SystemExit, it passes `except Exception`."""
+    """Ends a top-level statement, or a thread of its. Like SystemExit, it passes `except Exception`."""
 
 
 class _Unsafe(BaseException):
@@ -46,11 +49,11 @@ def _is_destructive_sql(text: object) -> bool:
     return type(text) is str and text.lstrip()[:11].upper().startswith(("DROP ", "TRUNCATE ", "DELETE FROM"))
 
 
-def _is_for_coming_second(error: BaseException, is_parents: bool) -> bool:
+def _is_for_coming_second(error: BaseException, is_parents: Callable[[], bool]) -> bool:
     """Whether the parent has taken the name, the port, the lock or the input, or has removed the file."""
     is_in_use = isinstance(error, OSError) and error.errno == errno.EADDRINUSE
     is_taken = is_in_use or isinstance(error, (FileExistsError, BlockingIOError))
-    return is_taken or (is_parents and isinstance(error, (FileNotFoundError, EOFError)))
+    return is_taken or (isinstance(error, (FileNotFoundError, EOFError)) and is_parents())
 
 
 class TopLevel:
@@ -59,11 +62,14 @@ class TopLevel:
         self._fix = fix
         self._created: set[str] = set()  # by this import, and so this worker's to change
         self._running: list[dict] = []
+        self._other_threads: set[threading.Thread] = set()  # which the import has not started
+        self._diversions = Diversions()
         self._undo: list[Callable[[], object]] = []
         self._database: Any = None
         self._events: dict[str, Any] = {
             "exec": self._on_exec,
             "open": self._on_open,
+            "mmap.__new__": lambda fd, *rest: self._diversions.end(fd),  # it must map the real file
             "os.mkdir": lambda path, mode, folder: self._is_parents(path, folder, creates=True),
             "os.remove": lambda path, folder: self._refuse("deletes", path, folder),
             "os.rmdir": lambda path, folder: self._refuse("deletes", path, folder),
@@ -77,12 +83,18 @@ class TopLevel:
         }
 
     def run(
-        self, execute: Callable[[], object], names: dict, retry: Callable[[], bool], *, is_parents: bool
+        self,
+        execute: Callable[[], object],
+        names: dict,
+        retry: Callable[[], bool],
+        is_parents: Callable[[], bool],
     ) -> None:
         """Runs a module's top level. If a statement fails, `retry` may prepare for another try of it.
 
-        `is_parents` says that the parent is known to have got through it.
+        `is_parents` says whether the parent is known to have got through it.
         """
+        if not self._running:
+            self._other_threads = set(threading.enumerate())
         self._running.append(names)
         self._is_starting = self._fix
         audit.listen(self._events)
@@ -105,6 +117,7 @@ class TopLevel:
             if not self._running:
                 self._has_left_out = False
                 audit.ignore(self._events)
+                self._diversions.end_all()
                 while self._undo:
                     self._undo.pop()()
 
@@ -155,7 +168,8 @@ class TopLevel:
                 if is_watched or (not self._fix and is_users_file(frame.f_code.co_filename)):
                     return nearest
             frame = frame.f_back  # type: ignore[assignment]
-        return None
+        is_its_thread = not frame and self._running and threading.current_thread() not in self._other_threads
+        return nearest if is_its_thread and nearest and is_users_file(nearest.f_code.co_filename) else None
 
     def _is_parents(self, path: Any, folder: int | None = None, *, creates: bool = False) -> bool:
         if isinstance(path, int) or folder not in (None, -1) or (caller := self.caller()) is None:
@@ -180,7 +194,7 @@ class TopLevel:
         self._warn(what, harm, place)
         if self._fix:
             self._has_left_out = True
-            raise Harmful
+            raise Harmful("spawnsafe: a worker does not repeat this step of the top level")
 
     def _warn(self, what: str, harm: str, place: tuple[str, int] | None = None) -> None:
         from spawnsafe.state.findings import warn_here
@@ -196,35 +210,16 @@ class TopLevel:
         ):
             if flags & os.O_TRUNC:
                 self._refuse("empties", path)
-            elif flags & os.O_APPEND and self._fix:
+            elif self._fix and (flags & os.O_APPEND or self._is_edited_in_place(path)):
                 os.close(fd := os.open(os.devnull, os.O_RDONLY))  # the number that the file is about to get
-                _after_call(lambda: self._divert(fd, path))
+                _after_call(lambda: self._diversions.begin(fd, path, is_copied=not flags & os.O_APPEND))
 
-    def _divert(self, fd: int, path: Any) -> bool:
-        """Discards the import's writes to a file that it appends to, as the parent has made them."""
-        from spawnsafe.system.anonymous import AnonymousFile
+    def _is_edited_in_place(self, path: Any) -> bool:
+        """Only by the program itself, as a library that opens a file so may well be about to lock it."""
+        from spawnsafe.program.ownership import is_users_file
 
-        if not _is_open_as(fd, os.stat(path)):
-            return False
-        real, scratch = os.dup(fd), AnonymousFile()
-        os.dup2(scratch.fd, fd, inheritable=False)
-
-        def restore() -> None:
-            import gc
-            import io
-
-            if _is_open_as(fd, os.fstat(scratch.fd)):
-                for each in gc.get_objects():
-                    if (
-                        type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-                        and _number(each) == fd
-                    ):
-                        each.flush()
-                os.dup2(real, fd, inheritable=False)
-            os.close(real)
-
-        self._undo.append(restore)
-        return True
+        is_programs = (caller := self.caller()) is not None and is_users_file(caller.f_code.co_filename)
+        return is_programs and os.path.getsize(path) <= _MOST_COPIED
 
     def _on_rename(self, source: Any, target: Any, source_folder: int, target_folder: int) -> None:
         self._refuse("moves", source, source_folder)
@@ -309,17 +304,3 @@ def _after_call(step: Callable[[], object]) -> None:
             sys.setprofile(earlier) if earlier is None or callable(earlier) else earlier.enable()
 
     sys.setprofile(profile)
-
-
-def _is_open_as(fd: int, file: os.stat_result) -> bool:
-    try:
-        return os.path.samestat(os.fstat(fd), file)
-    except OSError:
-        return False
-
-
-def _number(file: Any) -> int | None:
-    try:
-        return int(file.fileno())
-    except (OSError, ValueError):
-        return None

@@ -32,7 +32,7 @@ from spawnsafe.program.ownership import (
     own_attributes,
 )
 from spawnsafe.report.outcomes import REFUSED
-from spawnsafe.state import compiled, forms, table
+from spawnsafe.state import compiled, forms, immovable, table
 from spawnsafe.state.compiled import is_a
 from spawnsafe.state.forms import CONTENT, is_address, layout
 from spawnsafe.state.table import FORMS, node_of
@@ -330,7 +330,7 @@ class Walker:
         if (is_storage and obj.device.type != "cpu") or (name == "registered" and not self._fix):
             return table.IMMOVABLE
         if name in ("thread event", "thread queue") and (
-            _is_plain(type(obj)) or compiled.is_simple_queue(obj)
+            _is_plain(type(obj)) or immovable.is_simple_queue(obj)
         ):
             return table.CHANNEL
         if name == "shared array view" or (name == "file" and not obj.closed and obj.writable()):
@@ -342,7 +342,7 @@ class Walker:
                 table.UNSEEN
                 if not self._fix
                 else table.DATABASE
-                if compiled.MemoryDatabase.suits(obj)
+                if immovable.MemoryDatabase.suits(obj)
                 else None
             )
         # It wraps one of the program's functions, and what else it holds is its library's business.

@@ -138,3 +138,37 @@ def test_an_import_that_fails_in_the_parent_too_still_fails(run):
 def test_any_other_failure_of_a_workers_import_is_raised(run):
     top = "if __name__ != '__main__': raise PermissionError('only in a worker')"
     run(script(top, "", "1"), "--fix").stopped("only in a worker")
+
+
+def test_a_module_whose_input_the_parent_has_removed_still_defines_its_classes(run):
+    (run.folder / "size").write_text("7")
+    run.write("\nSIZE = int(open('size').read())\nclass Base: pass", "config.py")
+    top = "import config, dataclasses\n@dataclasses.dataclass\nclass Job(config.Base): name: str = 'a'"
+    run(script(top, "os.remove('size')", "Job(), config.SIZE"), "--fix").printed("(Job(name='a'), 7)")
+
+
+def test_a_file_is_not_edited_in_place_again(run, afresh):
+    (run.folder / "runs").write_text("0")
+    top = "with open('runs', 'r+') as file: RUN = int(file.read()) + 1; file.seek(0); file.write(str(RUN))"
+    source = script(top, "", "RUN", "print(in_pool(), open('runs').read())")
+    run(source, "--fix", method=afresh).printed("1 1")
+
+
+def test_a_map_of_such_a_file_is_of_the_real_one(run):
+    (run.folder / "board").write_text("....")
+    top = "import mmap\nwith open('board', 'r+b') as file: BOARD = mmap.mmap(file.fileno(), 0)"
+    run(script(top, "", "BOARD.write(b'ab')", "in_pool(); print(BOARD[:])"), "--fix").printed("b'ab..'")
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "(thread := threading.Thread(target=reset)).start(); thread.join()",
+        "with ThreadPoolExecutor() as threads: threads.submit(reset).result()",
+    ],
+    ids=["thread", "executor"],
+)
+def test_a_thread_of_the_top_level_does_not_repeat_the_harm(run, start):
+    top = "from concurrent.futures import ThreadPoolExecutor\ndef reset(): open('out/data.txt', 'w').close()"
+    source = script(harmful(f"{top}\n{start}"), SAVE, f"{READ}, AFTER")
+    run(source, "--fix").printed("('saved', 1)").said(place(source, "def reset"))

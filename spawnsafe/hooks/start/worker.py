@@ -112,6 +112,7 @@ class Startup:
 
             hash_seed.put_back(settings.hash_variable)
         self._imports = imports.of_this_process()
+        self._imports.snapshots = config.snapshots or []
         self._imports.replaces_fork = settings.inherit and not (config.by_name or settings.calls_only)
         try:
             self._import_script(data)
@@ -140,9 +141,7 @@ class Startup:
 
     def _inherit(self) -> None:
         if self._config.snapshots:
-            self._imports.inherit(
-                self._config.snapshots, inherit=settings.inherit, by_name=self._config.by_name
-            )
+            self._imports.inherit(inherit=settings.inherit, by_name=self._config.by_name)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._pickle, name)
