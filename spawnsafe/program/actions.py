@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from spawnsafe.program.bytecode import operands
 
 LOAD, STORE, CHANGE, CALL, TEST, RETURN, LEAVE, IMPORT = range(8)
-DISCARD, ARGUMENT = 8, 9  # a call's result is not used; a parameter other than `self` is
+DISCARD, ARGUMENT, ITEM = 8, 9, 10  # a call's result is not used; a parameter but `self` is; an item is read
 # The methods with which built-in containers, queues and context variables are changed.
 MUTATORS = frozenset(
     "add append appendleft clear discard extend extendleft fill insert pop popitem popleft put put_nowait"
@@ -24,6 +24,8 @@ _WRITING_CALLS = MUTATORS | {"setattr"}
 _ITEM_WRITES = {dis.opmap.get(name) for name in ("STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE")}
 _NO_RESULT = ("POP_", "STORE_", "DELETE_", "JUMP", "NOP", "NOT_TAKEN", "RESUME", "EXTENDED", "KW_", "TO_BOOL")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
+_DISPLAYS = ("BUILD_MAP", "BUILD_CONST_KEY_MAP")
+_COPIERS = ("copy", "deepcopy", "dict", "Namespace", "SimpleNamespace")  # their results are new objects
 _SWAPS = {"ROT_TWO": 2, "ROT_THREE": 3, "ROT_FOUR": 4}  # Python 3.10
 
 
@@ -34,7 +36,7 @@ class Value(NamedTuple):
 
 
 IMPORTED = "<imported>"  # starts the path of a discarded call to what the function itself imports
-_NEW = "<new>"  # starts the paths from a constructor's `self`
+_NEW = "<new>"  # starts the paths from a constructor's `self`, or from an object that the function has made
 _NULL = Value(())  # pads the stack for a call
 
 
@@ -43,6 +45,7 @@ class Action(NamedTuple):
     kind: int
     path: tuple[str, ...]
     detail: Any = None  # the value stored; the arguments; where a jump leads
+    is_on_first: bool = False  # it stores an attribute of the first parameter, which in a method is `self`
 
 
 def _held(value: Value) -> tuple[str, ...]:
@@ -63,8 +66,8 @@ class _Reader:
         self.actions: list[Action] = []
         self.stack: list[Value] = []
         self.variables: dict[str, Value] = {}
-        if code.co_name in ("__init__", "__post_init__") and code.co_argcount:
-            self.variables[code.co_varnames[0]] = Value((_NEW,))
+        self.first = Value((_NEW,)) if code.co_name in ("__init__", "__post_init__") else Value()
+        self.variables.update(dict.fromkeys(code.co_varnames[: min(1, code.co_argcount)], self.first))
         self.parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self", "cls"}
         at_jumps: dict[int, list[Value]] = {}
         deferred, falls_through = 0, True
@@ -83,11 +86,13 @@ class _Reader:
             if not falls_through:
                 self._note(LEAVE, (), each.argval if "JUMP" in each.opname else len(code.co_code))
 
-    def _note(self, kind: int, path: tuple[str, ...], detail: Any = None) -> None:
+    def _note(self, kind: int, path: tuple[str, ...], detail: Any = None, is_on_first: bool = False) -> None:
         if path[:1] == (_NEW,) and len(path) == 2 and kind in (STORE, CHANGE):
             return
         is_local = path[:1] == (_NEW,) or (path[:1] == (IMPORTED,) and kind != DISCARD)
-        self.actions.append(Action(self.offset, kind, ("", *path[1:]) if is_local else path, detail))
+        self.actions.append(
+            Action(self.offset, kind, ("", *path[1:]) if is_local else path, detail, is_on_first)
+        )
 
     def _replace(self, count: int, effect: int, value: Value) -> None:
         self.stack[len(self.stack) - count :] = [value] * (count + effect)
@@ -120,7 +125,11 @@ class _Reader:
             self._note(LOAD, path := _step(stack.pop(), name))
             stack += [Value(path), *[_NULL] * effect]
         elif op == "BINARY_SUBSCR" or each.argrepr == "[]":
-            self._replace(2, effect, Value(_step(stack[-2], stack[-1].constant)))
+            self._replace(2, effect, Value(path := _step(stack[-2], key := stack[-1].constant)))
+            if type(key) is str:
+                self._note(ITEM, path)
+        elif op in _DISPLAYS:
+            self._replace(1 - effect, effect, Value((_NEW,)))
         elif op in ("COPY", "DUP_TOP", "DUP_TOP_TWO"):
             stack += [stack[-name]] if op == "COPY" else stack[-effect:]
         elif op == "SWAP":
@@ -146,7 +155,9 @@ class _Reader:
         result = Value(callee.path, is_result=not ends_with_block)
         if len(callee.path) > 1 and callee.path[-1] in MUTATORS:
             self._note(CHANGE, callee.path[:-1])
-        if callee.path[-1] in ("get", "setdefault") and arguments:
+        if callee.path[-1] in _COPIERS:
+            result = Value((_NEW,))
+        elif callee.path[-1] in ("get", "setdefault") and arguments:
             result = Value(_step(Value(callee.path[:-1] or ("",)), arguments[0].constant))
         elif callee.path in (("getattr",), ("hasattr",), ("setattr",)) and len(arguments) > 1:
             result = Value(_step(arguments[0], arguments[1].constant))
@@ -159,7 +170,7 @@ class _Reader:
         if op in ("STORE_GLOBAL", "STORE_DEREF"):
             self._note(STORE, (name,), stack[-1])
         elif op == "STORE_ATTR":
-            self._note(STORE, _step(stack[-1], name), stack[-2])
+            self._note(STORE, _step(stack[-1], name), stack[-2], stack[-1] is self.first)
         elif op in ("STORE_SUBSCR", "DELETE_SUBSCR"):
             key = stack[-1].constant
             self._note(STORE if type(key) is str else CHANGE, _step(stack[-2], key), stack[-3])

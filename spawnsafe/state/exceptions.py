@@ -11,6 +11,7 @@ from spawnsafe.state import findings, resources
 from spawnsafe.state.comparison import MISSING
 from spawnsafe.state.later_writes import LaterWrites
 from spawnsafe.state.outside.setting import Setting
+from spawnsafe.state.own_writes import is_written
 from spawnsafe.state.run_once import RunOnce
 from spawnsafe.state.table import node_of
 from spawnsafe.state.workers_code import Steps, WorkersCode, Writes
@@ -96,7 +97,7 @@ def stays_own(
             continue
         elif has_other_seed and _is_hash(key, reference) and code.loads("hash", anywhere=True):
             own.append(path)
-        elif by_name and (code.writes(path) or code.library_writes(path)):
+        elif by_name and (is_written(code, path) or code.library_writes(path)):
             own.append(path)
     for flag, data in lost:
         findings.warn_of_set_up(flag, data, code)

@@ -15,6 +15,7 @@ from spawnsafe.state import table
 from spawnsafe.state.comparison import MISSING, ORDER
 from spawnsafe.state.forms import CONTENT, is_cached_property, is_fixed
 from spawnsafe.state.later_writes import LaterWrites
+from spawnsafe.state.own_writes import is_written
 from spawnsafe.state.table import node_of
 from spawnsafe.state.workers_code import Writes, name_of
 from spawnsafe.system import said
@@ -162,7 +163,7 @@ def _is_filled_in(path: Path, code: WorkersCode) -> bool:
         return True  # its objects are only in another order
     if _holds_resource(comparison, comparison.rows[path[-1][0]][3].get(path[-1][1])) and code.can_make(path):
         return True
-    if not code.writes(path) or LaterWrites(code).by_callers(path):
+    if not is_written(code, path) or LaterWrites(code).by_callers(path):
         return False
     if any(comparison.rows[node_of(comparison.rows[n][3].get(k)) or n][0] == table.HANDLE for n, k in path):
         return any(each.kind == STORE for each in code.writes(path)[:1] if len(each.path) == 1)

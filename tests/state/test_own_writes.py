@@ -1,0 +1,83 @@
+"""A worker that is asked for by name keeps what its code writes, and not what only has the same name."""
+
+import pytest
+
+from .tools import script
+
+BY_NAME = "print(in_pool(mp.get_context('spawn')))"
+TOP = """
+import argparse
+CONFIG, ARGS = {"rate": 1}, argparse.Namespace(rate=1)
+class Settings: rate = 1
+class Trainer:
+    def __init__(self, settings): self.rate = settings.rate
+    def decay(self): self.rate *= 1; return self.rate
+class Lazy:
+    rate = 1
+    @property
+    def next(self): self.rate += 1; return self.rate
+OWN, FIRST, LAZY = Settings(), Trainer(Settings), Lazy()
+"""
+GUARD = "CONFIG['rate'] = ARGS.rate = Settings.rate = OWN.rate = FIRST.rate = LAZY.rate = 5"
+
+ELSEWHERE = {
+    "a new dict": "out = {}; out['rate'] = dict(CONFIG)['rate']; return out['rate']",
+    "a copy": "copy = dict(CONFIG); copy['rate'] *= 1; return copy['rate']",
+    "a dict never handed on": "for g in [{}]: g['rate'] = CONFIG.get('rate')\n    return g['rate']",
+    "an item, not the attribute": "for g in [{}]: g['rate'] = [ARGS][0].rate\n    return g['rate']",
+    "another class's instance": "return Trainer(OWN).decay()",
+    "another instance": "return Trainer(Settings).decay() and FIRST.rate",
+    "another class": "return Trainer(Settings).decay()",
+}
+THERE = {
+    "an alias": "alias = CONFIG; alias['rate'] += 1; return CONFIG['rate']",
+    "a property": "return LAZY.next",
+    "an argument": "return bump(CONFIG)",
+    "a loop's variable": "for each in [ARGS]: each.rate += 1\n    return ARGS.rate",
+}
+
+
+def program(body, launch=BY_NAME):
+    top = f"{TOP}\ndef bump(config): config['rate'] += 1; return config['rate']\ndef read():\n    {body}"
+    return script(top, GUARD, "read()", launch)
+
+
+@pytest.mark.parametrize("name", ELSEWHERE)
+def test_a_write_to_something_else_does_not_count(run, name):
+    run(program(ELSEWHERE[name]), "--fix").printed("5")
+
+
+@pytest.mark.parametrize("name", ["a new dict", "another class's instance"])
+def test_nor_does_it_keep_explain_mode_from_warning(run, name):
+    run(program(ELSEWHERE[name], "print(in_pool())")).printed("1").said("the worker's code reads it")
+
+
+@pytest.mark.parametrize("name", THERE)
+def test_a_write_through_a_variable_does(run, name):
+    run(program(THERE[name]), "--fix").printed("2")
+
+
+def test_nor_does_a_variable_of_another_module_or_of_a_closure(run):
+    run.write("\ndef choose():\n    global DEVICE\n    DEVICE = 'other'", "other.py")
+    top = """
+        import other
+        DEVICE = 'cpu'
+        def counter(DEVICE=0):
+            def count():
+                nonlocal DEVICE
+                DEVICE += 1
+            return count
+    """
+    source = script(top, "DEVICE = 'gpu'", "other.choose() or counter()() or DEVICE", BY_NAME)
+    run(source, "--fix").printed("gpu")
+
+
+def test_an_argument_that_is_also_a_global_keeps_the_parents_values(run):
+    top = """
+        class Job:
+            def __init__(self): self.epoch = 0
+            def run(self): self.epoch += 1; print(self.epoch, JOB is self)
+        JOB = Job()
+    """
+    launch = "(worker := mp.get_context('spawn').Process(target=JOB.run)).start(); worker.join()"
+    run(script(top, "JOB.epoch = 5", "0", launch), "--fix").printed("6 True")
