@@ -10,7 +10,7 @@ from spawnsafe.program.reach import Reach
 from spawnsafe.state import findings
 from spawnsafe.state.comparison import MISSING, Comparison
 from spawnsafe.state.exceptions import stays_own
-from spawnsafe.state.own_writes import is_written
+from spawnsafe.state.own_writes import is_workers_to_set
 from spawnsafe.state.resources import empty_value
 from spawnsafe.state.table import node_of
 from spawnsafe.state.workers_code import WorkersCode
@@ -76,7 +76,7 @@ class Decisions:
         self._seen_ahead.update(due)
         paths = (path for slot in due for path in comparison.differences(slot))
         if self._merge:
-            self._merge.undo(filter(partial(is_written, code), paths), partial(empty_value, code))
+            self._merge.undo(filter(partial(is_workers_to_set, code), paths), partial(empty_value, code))
 
     def _is_assigned(self, slot: Slot, reach: Reach) -> bool:
         return slot[0] in self._comparison.module_names and reach.assigns(*self._comparison.owner_of(slot))

@@ -11,7 +11,7 @@ from spawnsafe.state import findings, resources
 from spawnsafe.state.comparison import MISSING
 from spawnsafe.state.later_writes import LaterWrites
 from spawnsafe.state.outside.setting import Setting
-from spawnsafe.state.own_writes import is_written
+from spawnsafe.state.own_writes import is_only_namesake, is_workers_to_set
 from spawnsafe.state.run_once import RunOnce
 from spawnsafe.state.table import node_of
 from spawnsafe.state.workers_code import Steps, WorkersCode, Writes
@@ -30,6 +30,7 @@ class _Differences:
     """Indexed by name, as a large program has many, and many actions that could write them."""
 
     def __init__(self, paths: Iterable[Path], code: WorkersCode) -> None:
+        self._code = code
         self._by_name: defaultdict[str | None, list[tuple[Path, Steps]]] = defaultdict(list)
         for path in paths:
             for name in dict(steps := code.steps(path)):
@@ -42,7 +43,7 @@ class _Differences:
             found.update((path, None) for path, steps in self._by_name[name] if writes.to(steps))
             if take:
                 self._by_name[name] = [each for each in self._by_name[name] if each[0] not in found]
-        return list(found)
+        return [path for path in found if not is_only_namesake(self._code, path)]
 
 
 def stays_own(
@@ -66,7 +67,9 @@ def stays_own(
     has_other_seed = comparison.table.has_other_seed()
     for path, reference in references.items():
         node, key = path[-1]
-        if set_up := run_once.guarded_by(path, incomplete):
+        set_up = run_once.guarded_by(path, incomplete)
+        is_by_hand = bool(set_up) and not by_name and later.sets_by_hand(path, set_up)
+        if set_up and not is_only_namesake(code, path) and not (is_by_hand and path in run_once.on_condition):
             flags.add(path)
             writes = Writes(set_up)
             is_whole = not (by_name or lacking.written_by(writes))
@@ -83,7 +86,9 @@ def stays_own(
                 along.append(writes)
                 own.append(path)
                 lost += [(path, data)] if is_changed else []
-        elif node_of(reference) in incomplete and code.can_make(path):
+                if is_by_hand:
+                    findings.warn_of_flag(path, code)
+        elif node_of(reference) in incomplete and code.can_make(path) and not is_only_namesake(code, path):
             along.append(resources.written_with(code, path))
             own.append(path)
         elif (
@@ -97,7 +102,7 @@ def stays_own(
             continue
         elif has_other_seed and _is_hash(key, reference) and code.loads("hash", anywhere=True):
             own.append(path)
-        elif by_name and (is_written(code, path) or code.library_writes(path)):
+        elif by_name and (is_workers_to_set(code, path) or code.library_writes(path)):
             own.append(path)
     for flag, data in lost:
         findings.warn_of_set_up(flag, data, code)

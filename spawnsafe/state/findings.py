@@ -36,6 +36,7 @@ _ABSENT = "the worker's code reads it, but only the parent has run the line that
 _CHANGED = "the worker's code reads it, but has the value from its own import, not the parent's"
 _SHARED = "each worker makes its own when it imports the module, so nothing is shared with the parent"
 _SET_UP_AGAIN = "the worker makes it again, along with something that cannot move, and so lacks this change"
+_RUN_ONCE = "the worker's code tests and sets it around a set-up, so it keeps its own and does that set-up"
 # The calls that count, or with none any that seems to write; then the reason and the advice.
 _SEEDED = (
     ("seed", "manual_seed", "setstate", "set_state"),
@@ -258,6 +259,13 @@ def warn_of_set_up(flag: Path, data: list[Path], code: WorkersCode) -> None:
             advice = f"put the two under separate flags, in place of {code.steps(flag)[-1][0] or flag[0][1]}"
             _warn_of_loss(label, "value", _SET_UP_AGAIN, advice, place)
             return
+
+
+def warn_of_flag(flag: Path, code: WorkersCode) -> None:
+    """It is taken for a run-once flag, but the parent may have set it so that the step is left out."""
+    is_later, place = _guess([name for name, _ in code.steps(flag) if name], flag[0], code)
+    if is_later and said.is_first(f"flag {(label := code.comparison.label(flag[0]))}"):
+        _warn_of_loss(label, "flag", _RUN_ONCE, _PASS_IT, place)
 
 
 def _warn_of_loss(label: str, type_name: str, reason: str, advice: str, place: dict) -> None:

@@ -38,6 +38,19 @@ class LaterWrites:
                     return True
         return False
 
+    def sets_by_hand(self, flag: Path, set_up: list[Action]) -> bool:
+        """Whether other code than the set-up may have given the flag its value."""
+        (node, key), steps = flag[-1], self._code.steps(flag)
+        names, own = {name for name, _ in steps if name}, {action[:3] for action in set_up}
+        value = self._code.comparison.rows[node][3].get(key)
+        functions = (each for each in self._program() if not names.isdisjoint(each.co_names))
+        outside = (actions_of(each) for each in functions if id(each) not in self._code.reach.code)
+        return any(
+            write.kind == CHANGE or write.detail.constant in (..., value)
+            for actions in (*self._callers(names), *outside)
+            for write in Writes(each for each in actions if each[:3] not in own).to(steps)
+        )
+
     def _getters(self, paths: list[Path]) -> set[str]:
         """The names of the worker's functions that return these parts, or what holds them."""
         names = {name for path in paths for name, _ in self._code.steps(path) if name}

@@ -26,19 +26,28 @@ _PASSIVE = ("classmethod", "function", "getset_descriptor", "member_descriptor",
 _BY_NAME = frozenset({"setattr", "vars", "__dict__"})
 
 
+def is_workers_to_set(code: WorkersCode, path: Path) -> bool:
+    """Not a part of an argument, which has the parent's values under plain spawn too."""
+    return path[-1][0] not in code.comparison.table.with_payload and is_written(code, path)
+
+
 def is_written(code: WorkersCode, path: Path) -> bool:
-    if path[-1][0] in code.comparison.table.with_payload or not code.writes(path):
-        return False  # an argument has the parent's values under plain spawn too
+    return bool(code.writes(path)) and not is_only_namesake(code, path)
+
+
+def is_only_namesake(code: WorkersCode, path: Path) -> bool:
+    """Whether the code has writes of this name, and all are sure to go elsewhere."""
     steps = code.steps(path)
-    if len(steps) < len(path):  # it leads through the insides of a library's object
-        return True
+    is_traced = len(steps) == len(path) and path[-1][0] in code.comparison.own_parts
+    if not (is_traced and code.writes(path)):  # as through a library's insides, or to a new object
+        return False
     for at, (name, _) in enumerate(steps):
         for function, namespace in code.functions_naming([name]):
             actions = actions_of(function) if name and may_write(function, name) else ()
             for action in Writes(each for each in actions if each.path[-1:] == (name,)).to(steps):
                 if _may_land_on(code, path[: at + 1], action, function, namespace):
-                    return True
-    return False
+                    return False
+    return True
 
 
 def _may_land_on(code: WorkersCode, path: Path, action: Action, function: CodeType, namespace: dict) -> bool:

@@ -60,6 +60,7 @@ class RunOnce:
     def __init__(self, code: WorkersCode) -> None:
         self._code = code
         self._globals = {name: value for (_, name), value in code.reach.globals.items()}
+        self.on_condition: set[Path] = set()  # flags that their block sets only if some other test says so
         self._done: dict[tuple, tuple[list, list[Action]]] = {}  # by a branch's first action and length
 
     def guarded_by(self, path: Path, incomplete: set[int]) -> list[Action]:
@@ -98,7 +99,7 @@ class RunOnce:
 
     def _by_flag(self, path: Path, value: object) -> list[Action]:
         """If the code tests this flag, and on one outcome sets it to this value: all that it then does."""
-        steps, guarded = self._code.steps(path), []
+        steps, guarded, is_always_set = self._code.steps(path), [], False
         name, holder = steps[-1][0], self._code.comparison.objects[path[-1][0]]
         for code, namespace in self._code.functions_naming([name]):
             actions = actions_of(code)
@@ -112,6 +113,9 @@ class RunOnce:
                     )
                     if any(type(each) is type(value) and each == value for each in stored):
                         guarded += done + self._called_by(_comprehensions_in(code), namespace)
+                        is_always_set |= not _may_pass_over(branch, Writes(branch).to(steps[-1:]))
+        if not is_always_set:
+            self.on_condition.add(path)
         return guarded
 
     def _by_cache(self, path: Path) -> list[Action]:
@@ -213,6 +217,15 @@ class RunOnce:
         return [
             (f.__code__, f.__globals__) for f in functions if is_program_module(f.__globals__.get("__name__"))
         ]
+
+
+def _may_pass_over(branch: list[Action], stores: list[Action]) -> bool:
+    """Whether each of these stores depends on a test of something else."""
+    tests = [each for each in branch if each.kind == TEST]
+    return bool(stores) and all(
+        any(test.path != store.path and test.offset < store.offset < test.detail for test in tests)
+        for store in stores
+    )
 
 
 def _comprehensions_in(code: CodeType) -> list[Action]:

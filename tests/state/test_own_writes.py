@@ -81,3 +81,46 @@ def test_an_argument_that_is_also_a_global_keeps_the_parents_values(run):
     """
     launch = "(worker := mp.get_context('spawn').Process(target=JOB.run)).start(); worker.join()"
     run(script(top, "JOB.epoch = 5", "0", launch), "--fix").printed("6 True")
+
+
+SET_UP = "import signal\ndef prepare(): signal.signal(signal.SIGTERM, signal.SIG_DFL)\n"
+
+
+@pytest.mark.parametrize(
+    ("top", "guard", "result"),
+    [
+        (
+            "CONFIG = {'on': False}\ndef step(d):\n    if not d['on']: prepare(); d['on'] = True",
+            "CONFIG['on'] = True",
+            "step({'on': False}) or CONFIG['on']",
+        ),
+        (
+            "CONFIG, READY = {'on': False}, False\ndef step():\n    global READY\n    if not READY:\n"
+            "        prepare(); READY = True\n        for each in [{}]: each['on'] = 0",
+            "step(); CONFIG['on'] = True",
+            "step() or CONFIG['on']",
+        ),
+    ],
+    ids=["flag", "what a flag guards"],
+)
+def test_a_namesake_is_no_part_of_a_set_up(run, top, guard, result):
+    run(script(SET_UP + top, guard, result), "--fix").printed("True")
+
+
+SWITCH = (
+    SET_UP + "DRY = False\ndef step():\n    global DRY\n    if not DRY:\n        {}\n        return 'ran'"
+)
+
+
+def test_a_switch_that_the_parent_sets_and_the_worker_only_may_is_inherited(run):
+    run(script(SWITCH.format("if prepare(): DRY = True"), "DRY = True", "step()"), "--fix").printed("None")
+
+
+def test_one_that_the_parent_has_got_by_running_the_step_is_not(run):
+    source = script(SWITCH.format("if not prepare(): DRY = True"), "step()", "step()")
+    run(source, "--fix").printed("ran").quietly()
+
+
+def test_a_run_once_flag_that_the_parent_sets_by_hand_is_reported(run):
+    source = script(SWITCH.format("prepare(); DRY = True"), "DRY = bool(1)", "step()")
+    run(source, "--fix").printed("ran").said("1. DRY ", run.place_of("DRY = bool(1)"), "keeps its own")
