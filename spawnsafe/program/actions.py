@@ -25,7 +25,8 @@ _ITEM_WRITES = {dis.opmap.get(name) for name in ("STORE_SUBSCR", "DELETE_SUBSCR"
 _NO_RESULT = ("POP_", "STORE_", "DELETE_", "JUMP", "NOP", "NOT_TAKEN", "RESUME", "EXTENDED", "KW_", "TO_BOOL")
 _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 _DISPLAYS = ("BUILD_MAP", "BUILD_CONST_KEY_MAP")
-_COPIERS = ("copy", "deepcopy", "dict", "Namespace", "SimpleNamespace")  # their results are new objects
+# Their results are new objects.
+_MAKERS = frozenset("Counter Namespace SimpleNamespace copy deepcopy defaultdict deque dict".split())
 _SWAPS = {"ROT_TWO": 2, "ROT_THREE": 3, "ROT_FOUR": 4}  # Python 3.10
 
 
@@ -155,7 +156,7 @@ class _Reader:
         result = Value(callee.path, is_result=not ends_with_block)
         if len(callee.path) > 1 and callee.path[-1] in MUTATORS:
             self._note(CHANGE, callee.path[:-1])
-        if callee.path[-1] in _COPIERS:
+        if callee.path[-1] in _MAKERS or callee.path in (("list",), ("set",)):
             result = Value((_NEW,))
         elif callee.path[-1] in ("get", "setdefault") and arguments:
             result = Value(_step(Value(callee.path[:-1] or ("",)), arguments[0].constant))

@@ -13,7 +13,7 @@ import time
 import warnings
 from _thread import RLock
 from contextlib import nullcontext
-from types import CodeType
+from types import CodeType, FunctionType
 
 from spawnsafe.program.namespaces import canonical, find, functions_in, globals_of, stand_in
 from spawnsafe.program.ownership import is_users_file
@@ -206,7 +206,10 @@ class Inheritance:
         """A quick test, as most of what differs is the variables under the script's main guard."""
         if library := self.comparison.libraries.get(slot[0]):
             return library.settings[slot[1]].changes_results or self.by_name
-        if self.comparison.module_names.get(slot[0]) != "__main__":
+        is_function = (
+            type(self.comparison.own_parts[slot[0]].get(slot[1])) is FunctionType
+        )  # it may be a task
+        if is_function or self.comparison.module_names.get(slot[0]) != "__main__":
             return True
         if self._script_names is None:
             from spawnsafe.program.bytecode import usage_of

@@ -189,3 +189,9 @@ def test_a_change_behind_a_lazy_import_is_seen(run, flags):
 def test_a_lazy_import_that_only_the_parent_has_woken_gets_no_warning(run):
     run.write("\nLIMIT = 1", "settings.py")
     run(script("lazy import settings", "settings.LIMIT", "settings.LIMIT")).printed("1").quietly()
+
+
+def test_a_value_that_a_task_has_only_as_a_default_is_reported(run):
+    top = "SIZES = {'batch': 1}\ndef task(sizes=SIZES): return sizes['batch']"
+    source = script(top, "SIZES['batch'] = 2", "0", "with mp.Pool(1) as pool: print(pool.apply(task))")
+    run(source).printed("1").said("1. task ", run.place_of("SIZES['batch'] = 2"))
