@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import pickle
 import sys
 from collections import defaultdict
 from functools import cache
@@ -189,6 +190,9 @@ class Merge:
         self._entered[node] += 1
         self._note_constants([name.rpartition(".")[0]])
         try:
+            if form == table.HANDLE and type(note) is bytes:  # offered after the start
+                self._register(node, pickle.loads(note))
+                return self.objects[node]
             if form in _REASONS or self._entered[node] > 3:
                 raise Unmovable(note if type(note) is str else _REASONS.get(form, "it is made from itself"))
             if form == NAMESPACE:

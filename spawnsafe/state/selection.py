@@ -6,6 +6,7 @@ import sys
 from contextlib import suppress
 from functools import partial
 from types import CodeType, FunctionType, ModuleType
+from weakref import WeakValueDictionary
 
 from spawnsafe.program import reimport, tokens
 from spawnsafe.program.bytecode import may_delete, mentions
@@ -86,6 +87,8 @@ class Selection:
         self.walker = Walker(fix=fix)
         self.notes: dict[int, Any] = {}
         self.withheld: dict[Slot, tuple[object, int, Any]] = {}
+        # The ends of pipes among them. Not kept alive, as dropping one closes it.
+        self.ends: WeakValueDictionary[int, Any] = WeakValueDictionary()
         self._start, self._fix = start, fix
         self._costly: list[tuple[Any, int, str, object]] = []
         self._classes: list[type] = []
@@ -255,15 +258,15 @@ class Selection:
             walker.objects[new] for new in walker.new if walker.rows.get(new, [None])[0] == table.HANDLE
         ]
         # A worker that holds a pipe's other end would never see the end of its own.
-        has_unwanted_end = self._start.later != TASKS and any(
-            class_attribute(type(each), "recv") for each in handles
-        )
+        ends = [each for each in handles if class_attribute(type(each), "recv")]
+        has_unwanted_end = self._start.later != TASKS and bool(ends)
         can_wait = self._fix and (has_unwanted_end or (is_large and not handles))
         if not can_wait or (may_be_read and self._is_named_at_start(owner, name)):
             parts[name] = reference
         else:
             stub = -len(walker.rows)
             walker.set_aside.update(walker.new)
+            self.ends.update({id(each): each for each in ends if self._start.later == MESSAGES})
             walker.rows[stub], parts[name] = (table.WITHHELD, layout(type(value))[0], None, {}), (stub,)
             self.withheld[node, name] = owner, stub, reference
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import pickle
 import threading
 from collections import defaultdict
+from contextlib import suppress
+from io import BytesIO
+from multiprocessing.reduction import ForkingPickler
 from types import FunctionType
 
 from spawnsafe.program.modules import program_stack
@@ -49,7 +53,7 @@ class Snapshot:
             self._rows, self._blocks, self._notes = walk.walker.rows, walk.walker.blocks, walk.notes
             self._written: set[int] = set()
             self._checksums: dict[int, int] = {}
-            self._withheld = walk.withheld
+            self._withheld, self._ends = walk.withheld, walk.ends
             nodes = self._reachable([*zip(walk.modules.values())]) if walk.withheld else list(self._rows)
             record = self._record(nodes) | {"modules": walk.modules}
             record["libraries"], record["library_sizes"] = walk.libraries, failures.sizes_of_libraries()
@@ -132,11 +136,20 @@ class Snapshot:
                     del self._withheld[slot]
                     nodes = self._reachable([reference])
                     if all(map(self._is_unchanged, self._checksums.keys() & nodes)):
+                        self._offer_ends(nodes)
                         record = self._record(nodes)
                         record["served"] = {slot: reference}
                     else:
                         record = {"notes": {stub: "the parent has changed it since the worker started"}}
                     table.publish(self.file, record)
+
+    def _offer_ends(self, nodes: list[int]) -> None:
+        """As in a message, so that the one worker which has this snapshot can fetch each."""
+        for node in nodes:
+            if (end := self._ends.get(node)) is not None:
+                with suppress(Exception):  # it has been closed since, and the worker gets a placeholder
+                    pickle.Pickler.dump(ForkingPickler(pickled := BytesIO()), end)
+                    self._notes[node] = pickled.getvalue()
 
     def close_if_complete(self) -> None:
         """Spares a descriptor for each worker, once no other will be given the file."""

@@ -144,3 +144,19 @@ def test_the_parent_frees_the_globals_that_it_has_sent(run):
         """,
         "--fix",
     ).printed("1")
+
+
+@pytest.mark.parametrize("make", ["mp.Pipe()", "socket.socketpair()"])
+def test_the_end_of_a_pipe_follows_the_code_that_names_it(run, afresh, make):
+    source = f"""
+        import socket
+        NEAR, FAR = {make}
+        def answer(): FAR.send(b"hello")
+        def serve(tasks): tasks.get()()
+        if __name__ == "__main__":
+            (worker := mp.Process(target=serve, args=(tasks := mp.Queue(),))).start()
+            tasks.put(answer)
+            worker.join()
+            print(NEAR.recv(*[9] * isinstance(NEAR, socket.socket)))
+    """
+    run(source, "--fix", method=afresh).printed("b'hello'")
