@@ -8,13 +8,15 @@ from __future__ import annotations
 
 import dis
 from functools import lru_cache
+from itertools import filterfalse
 from types import CodeType
 from typing import Any, NamedTuple
 
 from spawnsafe.program.bytecode import operands
 
 LOAD, STORE, CHANGE, CALL, TEST, RETURN, LEAVE, IMPORT = range(8)
-DISCARD, ARGUMENT, ITEM = 8, 9, 10  # a call's result is not used; a parameter but `self` is; an item is read
+DISCARD, ARGUMENT = 8, 9  # a call's result is not used; a parameter other than `self` is
+ITEM, ALIAS = 10, 11  # an item is read; a variable is given a value
 # The methods with which built-in containers, queues and context variables are changed.
 MUTATORS = frozenset(
     "add append appendleft clear discard extend extendleft fill insert pop popitem popleft put put_nowait"
@@ -37,7 +39,8 @@ class Value(NamedTuple):
 
 
 IMPORTED = "<imported>"  # starts the path of a discarded call to what the function itself imports
-_NEW = "<new>"  # starts the paths from a constructor's `self`, or from an object that the function has made
+_NEW = "<new>"  # starts the paths from a constructor's `self`
+_MADE = "<made>"  # and those from a dict or a copy that the function has made, whose parts may be shared
 _NULL = Value(())  # pads the stack for a call
 
 
@@ -90,7 +93,9 @@ class _Reader:
     def _note(self, kind: int, path: tuple[str, ...], detail: Any = None, is_on_first: bool = False) -> None:
         if path[:1] == (_NEW,) and len(path) == 2 and kind in (STORE, CHANGE):
             return
-        is_local = path[:1] == (_NEW,) or (path[:1] == (IMPORTED,) and kind != DISCARD)
+        if path[:1] == (_MADE,) and len(path) == 2 and kind == STORE:
+            return
+        is_local = path[:1] in ((_NEW,), (_MADE,)) or (path[:1] == (IMPORTED,) and kind != DISCARD)
         self.actions.append(
             Action(self.offset, kind, ("", *path[1:]) if is_local else path, detail, is_on_first)
         )
@@ -109,6 +114,7 @@ class _Reader:
                         self._note(ARGUMENT, ())
                 else:
                     self.variables[variable] = stack.pop()._replace(constant=...)
+                    self._note(ALIAS, self.variables[variable].path)
         elif op == "STORE_NAME":
             self.variables[name] = stack.pop()
         elif op == "LOAD_NAME" and self.variables.get(name, Value()).is_result:
@@ -130,7 +136,7 @@ class _Reader:
             if type(key) is str:
                 self._note(ITEM, path)
         elif op in _DISPLAYS:
-            self._replace(1 - effect, effect, Value((_NEW,)))
+            self._replace(1 - effect, effect, Value((_MADE,)))
         elif op in ("COPY", "DUP_TOP", "DUP_TOP_TWO"):
             stack += [stack[-name]] if op == "COPY" else stack[-effect:]
         elif op == "SWAP":
@@ -157,7 +163,7 @@ class _Reader:
         if len(callee.path) > 1 and callee.path[-1] in MUTATORS:
             self._note(CHANGE, callee.path[:-1])
         if callee.path[-1] in _MAKERS or callee.path in (("list",), ("set",)):
-            result = Value((_NEW,))
+            result = Value((_MADE,))
         elif callee.path[-1] in ("get", "setdefault") and arguments:
             result = Value(_step(Value(callee.path[:-1] or ("",)), arguments[0].constant))
         elif callee.path in (("getattr",), ("hasattr",), ("setattr",)) and len(arguments) > 1:
@@ -195,7 +201,13 @@ def actions_of(code: CodeType) -> list[Action]:
 
     if code.co_name == "__annotate__":  # it stores each annotated name, but in a new dict
         return []
-    return [action for action in _Reader(code).actions if not is_private(action)]
+    actions = []
+    for action in filterfalse(is_private, _Reader(code).actions):
+        actions.append(action)
+        # What a closure's variable holds may have another name elsewhere, as in `wrapper.calls += 1`.
+        if action.kind == STORE and len(action.path) == 2 and action.path[0] in code.co_freevars:
+            actions.append(action._replace(path=("", action.path[1])))
+    return actions
 
 
 def may_write(code: CodeType, name: str) -> bool:

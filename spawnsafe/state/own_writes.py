@@ -7,22 +7,22 @@ from __future__ import annotations
 
 from itertools import pairwise
 from types import CodeType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from spawnsafe.program.actions import CALL, ITEM, LOAD, STORE, Action, actions_of, may_write
+from spawnsafe.program.actions import ALIAS, ITEM, LOAD, STORE, Action, actions_of, may_write
 from spawnsafe.program.bytecode import operands
-from spawnsafe.program.modules import is_program_class
 from spawnsafe.program.namespaces import functions_behind, home_of
-from spawnsafe.program.ownership import class_attribute, class_name, mro
+from spawnsafe.program.ownership import class_attribute, mro
 from spawnsafe.program.reach import ANY_GLOBAL
+from spawnsafe.state.table import OBJECT, RECORDS, node_of
 from spawnsafe.state.workers_code import WorkersCode, Writes, name_of
 
 if TYPE_CHECKING:
     from spawnsafe.state.comparison import Path
+    from spawnsafe.state.table import Row
 
 _READERS = ("copy", "get", "items", "keys", "values")  # of a dict, which they do not hand on
-_READING_HOOKS = ("__getattr__", "__getattribute__", "__getitem__", "__missing__")
-_PASSIVE = ("classmethod", "function", "getset_descriptor", "member_descriptor", "staticmethod")
+_DATA = (OBJECT, RECORDS)
 _BY_NAME = frozenset({"setattr", "vars", "__dict__"})
 
 
@@ -59,22 +59,17 @@ def _may_land_on(code: WorkersCode, path: Path, action: Action, function: CodeTy
         return node in comparison.module_names and (
             action.kind != STORE or home_of(namespace) == comparison.module_names[node]
         )
-    if action.path[0]:
-        return True
+    if action.path[0] or (len(path) > 1 and action.path[-2] == name_of(path[-2][1])):
+        return True  # it spells out the holder
     holder, name = comparison.objects[node], name_of(key)
     if action.kind == STORE and _BY_NAME.isdisjoint(function.co_names):
         is_attribute, is_item = name in operands(function, "STORE_ATTR"), name in function.co_consts
-        if not (
-            is_item if type(holder) is dict else is_attribute or class_attribute(type(holder), "__setitem__")
-        ):
+        has_items = class_attribute(type(holder), "__setitem__")
+        if not (is_item if type(holder) is dict else is_attribute or has_items):
             return False
-    classes = _classes_with(code, function)
-    cls = holder if issubclass(type(holder), type) else type(holder)
-    if action.is_on_first and classes and not _is_related(cls, classes):
-        return False
-    owner = comparison.owner_of(path[0])[0]
-    if type(owner) is not str and _is_related(owner, classes):  # it has the class through `self` or `cls`
-        return True
+    if action.is_on_first and (classes := _classes_with(code, function)):
+        if set(classes).isdisjoint(mro(type(holder))) and not _is_class_among(holder, classes):
+            return False
     return _is_handed_on(code, path, through_last=action.kind != STORE)
 
 
@@ -88,48 +83,48 @@ def _classes_with(code: WorkersCode, function: CodeType) -> list[type]:
     return list(filter(has_it, code.reach.classes.values()))
 
 
-def _is_related(cls: type, others: list[type]) -> bool:
-    return any(each in mro(cls) or cls in mro(each) for each in others)
+def _is_class_among(holder: Any, classes: list[type]) -> bool:
+    """Whether it is a class that a class method of one of these may be given."""
+    return issubclass(type(holder), type) and any(
+        each in mro(holder) or holder in mro(each) for each in classes
+    )
 
 
 def _is_handed_on(code: WorkersCode, path: Path, *, through_last: bool) -> bool:
-    """Whether a variable could come to hold an object on this path. The part itself counts `through_last`."""
-    owner = code.comparison.owner_of(path[0])[0]
-    keys = [name_of(key) for _, key in (path if through_last else path[:-1])]
-    chain = keys if type(owner) is str else [owner.__name__, *keys]
-    is_spelled = all(name and not name.startswith("__") for name in chain)
-    if not (chain and is_spelled and ANY_GLOBAL.isdisjoint(code.reach.names)):
+    """False only if this is the one way to the part's holder, and the code never stops short on it.
+
+    With `through_last`, the part itself counts as the holder.
+    """
+    comparison, steps = code.comparison, path if through_last else path[:-1]
+    nodes = [node_of(comparison.rows[node][3].get(key)) or 0 for node, key in steps]
+    chain = [name_of(key) for _, key in steps]
+    is_spelled = chain and all(chain) and all(comparison.rows.get(node, [0])[0] in _DATA for node in nodes)
+    if not (is_spelled and path[0][0] in comparison.module_names and ANY_GLOBAL.isdisjoint(code.reach.names)):
         return True
-    if any(is_variable for _, is_variable in code.steps(path)[1:]):  # a closure has it
+    if any(code.ways_to(node) != {name} for node, name in zip(nodes, chain, strict=True)):
         return True
-    if any(_runs_code_when_read(type(code.comparison.objects[node])) for node, _ in path):
-        return True
-    is_dict = type(code.comparison.objects[path[-1][0]]) is dict
     for function, _ in code.functions_naming(chain[:1]):
         if chain[0] in operands(function, "IMPORT_FROM"):
             return True
-        for used in _values_used(actions_of(function), is_dict):
-            tails = (list(used[at:]) for at, name in enumerate(used) if name == chain[0])
-            if any(tail == chain[: len(tail)] for tail in tails):
+        for used in _values_used(actions_of(function)):
+            tails = (used[at:] for at, name in enumerate(used) if name == chain[0])
+            if any(_stops_short(tail, chain, [comparison.rows[node] for node in nodes]) for tail in tails):
                 return True
     return False
 
 
-def _runs_code_when_read(cls: type) -> bool:
-    """Such code is given the object, although nothing seems to be called."""
-    attributes = [item for base in filter(is_program_class, mro(cls)) for item in vars(base).items()]
-    return any(
-        name in _READING_HOOKS
-        or (class_attribute(type(value), "__get__") and class_name(type(value)) not in _PASSIVE)
-        for name, value in attributes
-    )
+def _stops_short(used: tuple[str, ...], chain: list, rows: list[Row]) -> bool:
+    """Whether this expression gives an object on the chain, or a method or property that has it."""
+    shared = next((at for at, pair in enumerate(zip(used, chain, strict=False)) if pair[0] != pair[1]), None)
+    shared = min(len(used), len(chain)) if shared is None else shared
+    if shared == len(used):
+        return True
+    (_, type_name, _, parts), step = rows[shared - 1], used[shared]
+    is_only_read = type_name == "builtins.dict" and step in _READERS and shared == len(chain)
+    return not (is_only_read or step in parts or (step,) in parts)
 
 
-def _values_used(actions: list[Action], is_dict: bool) -> list[tuple[str, ...]]:
-    """The paths that are loaded for their own sake, and not as a step to more. So is a method's object."""
-    loads = [*(each.path for each in actions if each.kind in (LOAD, ITEM)), ()]
-    calls = (each.path for each in actions if each.kind == CALL)
-    return [
-        *(path for path, following in pairwise(loads) if following[:-1] != path),
-        *(path[:-1] for path in calls if not (is_dict and path[-1] in _READERS)),
-    ]
+def _values_used(actions: list[Action]) -> list[tuple[str, ...]]:
+    """The paths that are loaded for their own sake, and not as a step to more."""
+    loads = [*(each.path for each in actions if each.kind in (LOAD, ITEM, ALIAS)), ()]
+    return [path for path, following in pairwise(loads) if following[:-1] != path]

@@ -65,6 +65,7 @@ class WorkersCode:
         self.reach, self.comparison = reach, comparison
         self._writes: dict[str, list[Action]] = {}
         self.judged: set[tuple[int, Any]] = set()  # differences that one of their paths has been warned of
+        self._ways: dict[int | None, list[str | None]] = {}
         self._index: dict[object, list[Function]] = {}
 
     def steps(self, path: Path) -> Steps:
@@ -89,6 +90,18 @@ class WorkersCode:
                         index[name].append(function)
         groups = [self._index[name] for name in names if name in self._index]
         return groups[0] if len(groups) == 1 else list({id(f): f for group in groups for f in group}.values())
+
+    def ways_to(self, node: int) -> set[str | None]:
+        """The names under which an object is held. None stands for each holder beyond one, but modules."""
+        if not self._ways:
+            modules, held = set(self.comparison.table.modules.values()), set()
+            for holder, row in self.comparison.rows.items():
+                for key, reference in row[3].items():
+                    if child := table.node_of(reference):
+                        is_again = child in held or (holder not in modules and child in self._ways)
+                        self._ways.setdefault(child, []).append(None if is_again else name_of(key))
+                        held.update([] if holder in modules else [child])
+        return set(self._ways.get(node, ()))
 
     def writes(self, path: Path) -> list[Action]:
         steps = self.steps(path)

@@ -124,3 +124,39 @@ def test_one_that_the_parent_has_got_by_running_the_step_is_not(run):
 def test_a_run_once_flag_that_the_parent_sets_by_hand_is_reported(run):
     source = script(SWITCH.format("prepare(); DRY = True"), "DRY = bool(1)", "step()")
     run(source, "--fix").printed("ran").said("1. DRY ", run.place_of("DRY = bool(1)"), "keeps its own")
+
+
+COUNTER = "class Counter:\n    n = 0\n    def add(self, *_): self.n += 1\n"
+BUMP = "def bump(d): d['n'] += 1\n"
+ROUTES = {
+    "get": (BUMP + "S = {'a': {'n': 0}}", "bump(S.get('a'))", "S['a']['n']"),
+    "values": (BUMP + "S = {'a': {'n': 0}}", "list(map(bump, S.values()))", "S['a']['n']"),
+    "an alias that is read first": (BUMP + "S = {'n': 0}", "c = S; c['n']; bump(c)", "S['n']"),
+    "a shallow copy": ("S = {'log': []}", "S.copy()['log'].append(1)", "len(S['log'])"),
+    "a second key": (BUMP + "S = dict.fromkeys('ab', {'n': 0})", "bump(S['b'])", "S['a']['n']"),
+    "a bound method": (COUNTER + "C = Counter(); add = C.add", "add()", "C.n"),
+    "a callback": (COUNTER + "C = Counter()", "list(map(C.add, [1]))", "C.n"),
+    "a part's owner": (
+        COUNTER + "C = Counter(); C.part = Counter(); C.part.owner = C",
+        "(lambda part: part.owner.add())(C.part)",
+        "C.n",
+    ),
+    "an instance's class": (COUNTER + "C = Counter()", "type(C).n += 1", "C.n"),
+    "a wrapper": (
+        "def make():\n    def inner(): inner.n += 1\n    inner.n = 0\n    return inner\nf = make()",
+        "f()",
+        "f.n",
+    ),
+    "a metaclass": (
+        "class Meta(type):\n    def __call__(cls): cls.n += 1\nclass A(metaclass=Meta): n = 0",
+        "A()",
+        "A.n",
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ROUTES)
+def test_a_write_counts_by_any_route(run, name):
+    top, write, read = ROUTES[name]
+    source = script(f"{top}\ndef write(): {write}", "write()", f"write() or {read}", BY_NAME)
+    run(source, "--fix").printed("1")
