@@ -79,6 +79,8 @@ class _Reader:
             self.offset = each.offset
             if not falls_through:
                 self.stack = at_jumps.get(each.offset, [])
+            if each.is_jump_target:
+                self._forget_what_is_made()
             effect = deferred + dis.stack_effect(each.opcode, each.arg, jump=False)
             deferred = effect if each.opname == "PRECALL" else 0  # Python 3.11 splits a call in two
             if each.opname != "PRECALL":
@@ -89,6 +91,11 @@ class _Reader:
             falls_through = not each.opname.startswith(("JUMP_FORWARD", "RETURN_V", "RETURN_C", "RAISE"))
             if not falls_through:
                 self._note(LEAVE, (), each.argval if "JUMP" in each.opname else len(code.co_code))
+
+    def _forget_what_is_made(self) -> None:
+        """On the other way here, the same variable may hold an object that is not new."""
+        self.stack = [Value() if each.path == (_MADE,) else each for each in self.stack]
+        self.variables = {name: each for name, each in self.variables.items() if each.path != (_MADE,)}
 
     def _note(self, kind: int, path: tuple[str, ...], detail: Any = None, is_on_first: bool = False) -> None:
         if path[:1] == (_NEW,) and len(path) == 2 and kind in (STORE, CHANGE):

@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
+import builtins
 from collections.abc import Iterator
 from types import CodeType
 from typing import TYPE_CHECKING
 
-from spawnsafe.program.actions import CHANGE, RETURN, STORE, Action, actions_of, past_main_guard
+from spawnsafe.program.actions import (
+    CALL,
+    CHANGE,
+    MUTATORS,
+    RETURN,
+    STORE,
+    Action,
+    actions_of,
+    past_main_guard,
+)
 from spawnsafe.program.bytecode import nested
 from spawnsafe.program.namespaces import functions_in, globals_of
 from spawnsafe.state.workers_code import WorkersCode, Writes
@@ -39,17 +49,19 @@ class LaterWrites:
         return False
 
     def sets_by_hand(self, flag: Path, set_up: list[Action]) -> bool:
-        """Whether other code than the set-up may have given the flag its value."""
+        """Whether the lines that led here, or a function that they call, set the flag without its set-up."""
         (node, key), steps = flag[-1], self._code.steps(flag)
-        names, own = {name for name, _ in steps if name}, {action[:3] for action in set_up}
-        value = self._code.comparison.rows[node][3].get(key)
-        functions = (each for each in self._program() if not names.isdisjoint(each.co_names))
-        outside = (actions_of(each) for each in functions if id(each) not in self._code.reach.code)
-        return any(
-            write.kind == CHANGE or write.detail.constant in (..., value)
-            for actions in (*self._callers(names), *outside)
-            for write in Writes(each for each in actions if each[:3] not in own).to(steps)
-        )
+        names, value = {name for name, _ in steps if name}, self._code.comparison.rows[node][3].get(key)
+        functions = [each for each in self._program() if not names.isdisjoint(each.co_names)]
+        callers = list(self._callers(names.union(each.co_name for each in functions)))
+        called = {name for actions in callers for name in _called(actions)}
+        steps_of_set_up = _called(set_up) - MUTATORS - vars(builtins).keys()
+        for actions in (*callers, *(actions_of(each) for each in functions if each.co_name in called)):
+            writes = Writes(actions).to(steps)
+            if any(each.kind == CHANGE or each.detail.constant in (..., value) for each in writes):
+                if steps_of_set_up.isdisjoint(_called(actions)) and set_up[0] not in actions:
+                    return True
+        return False
 
     def _getters(self, paths: list[Path]) -> set[str]:
         """The names of the worker's functions that return these parts, or what holds them."""
@@ -80,3 +92,7 @@ class LaterWrites:
 def _through(getters: set[str], actions: list[Action]) -> bool:
     writes = (each.path for each in actions if each.kind in (STORE, CHANGE))
     return any(path[0] == "" and not getters.isdisjoint(path[1:2]) for path in writes)
+
+
+def _called(actions: list[Action]) -> set[str]:
+    return {each.path[-1] for each in actions if each.kind == CALL}

@@ -116,8 +116,10 @@ def test_a_switch_that_the_parent_sets_and_the_worker_only_may_is_inherited(run)
     run(script(SWITCH.format("if prepare(): DRY = True"), "DRY = True", "step()"), "--fix").printed("None")
 
 
-def test_one_that_the_parent_has_got_by_running_the_step_is_not(run):
-    source = script(SWITCH.format("if not prepare(): DRY = True"), "step()", "step()")
+@pytest.mark.parametrize("guard", ["step()", "prepare(); DRY = True"])
+def test_one_that_the_parent_has_got_by_doing_the_step_is_not(run, guard):
+    unused = "\ndef choose(value):\n    global DRY\n    DRY = value"
+    source = script(SWITCH.format("if not prepare(): DRY = True") + unused, guard, "step()")
     run(source, "--fix").printed("ran").quietly()
 
 
@@ -133,6 +135,11 @@ ROUTES = {
     "values": (BUMP + "S = {'a': {'n': 0}}", "list(map(bump, S.values()))", "S['a']['n']"),
     "an alias that is read first": (BUMP + "S = {'n': 0}", "c = S; c['n']; bump(c)", "S['n']"),
     "a shallow copy": ("S = {'log': []}", "S.copy()['log'].append(1)", "len(S['log'])"),
+    "a default for an argument": (
+        "S = {'n': 0}\ndef bump(d=None):\n    d = d or {}\n    d['n'] += 1",
+        "bump(S)",
+        "S['n']",
+    ),
     "a second key": (BUMP + "S = dict.fromkeys('ab', {'n': 0})", "bump(S['b'])", "S['a']['n']"),
     "a bound method": (COUNTER + "C = Counter(); add = C.add", "add()", "C.n"),
     "a callback": (COUNTER + "C = Counter()", "list(map(C.add, [1]))", "C.n"),
