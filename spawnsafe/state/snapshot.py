@@ -16,9 +16,10 @@ from spawnsafe.state import forms, snapshots, table
 from spawnsafe.state.outside import failures
 from spawnsafe.state.selection import TASKS, Selection, Start, is_named
 from spawnsafe.state.table import FORMS
-from spawnsafe.state.walker import Walker, open_descriptors
+from spawnsafe.state.walker import Walker
 from spawnsafe.system import collector
 from spawnsafe.system.anonymous import AnonymousFile, InlineFile
+from spawnsafe.system.handover import open_descriptors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import _thread
 import functools
 import io
-import os
 import sys
 from collections import defaultdict
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType, SimpleNamespace
@@ -406,10 +405,3 @@ def _holds_descriptor(obj: object) -> bool:
         for name, value in own_attributes(obj).items()
         if type(name) is str
     )
-
-
-def open_descriptors() -> list[int]:
-    try:
-        return [fd for fd in map(int, os.listdir("/dev/fd")) if fd > 2]
-    except OSError:  # Windows
-        return list(range(3, 64))

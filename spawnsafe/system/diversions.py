@@ -7,49 +7,59 @@ import io
 import os
 
 from spawnsafe.system.anonymous import AnonymousFile
+from spawnsafe.system.handover import open_descriptors
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+_BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+
 
 class Diversions:
     def __init__(self) -> None:
-        self._by_number: dict[int, tuple[int, AnonymousFile, bool]] = {}  # first, the real file's duplicate
+        self._real: dict[AnonymousFile, tuple[int, bool]] = {}  # for each scratch file, and if it is a copy
 
     def begin(self, fd: int, path: Any, *, is_copied: bool) -> bool:
         """False unless the descriptor is open as that file. With `is_copied`, reads get its contents."""
         if not _is_open_as(fd, os.stat(path)):
             return False
-        self.end(fd)  # of a file that had this number, and is closed
+        for closed in [each for each in self._real if not _numbers_of(each)]:
+            self._end(closed)
         real, scratch = os.dup(fd), AnonymousFile()
         if is_copied:
             with open(path, "rb") as source, open(scratch.fd, "wb", closefd=False) as copy:
                 copy.write(source.read())
                 copy.seek(0)
         os.dup2(scratch.fd, fd, inheritable=False)
-        self._by_number[fd] = real, scratch, is_copied
+        self._real[scratch] = real, is_copied
         return True
 
     def end(self, fd: int) -> None:
-        if fd not in self._by_number:
-            return
-        real, scratch, is_copied = self._by_number.pop(fd)
-        if _is_open_as(fd, os.fstat(scratch.fd)):
-            for each in gc.get_objects():
-                if (
-                    type(each) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-                    and _number(each) == fd
-                ):
-                    each.flush()
-            if is_copied:
-                os.lseek(real, os.lseek(fd, 0, os.SEEK_CUR), os.SEEK_SET)
-            os.dup2(real, fd, inheritable=False)
-        os.close(real)
+        for scratch in [each for each in self._real if fd != each.fd and _is_open_as(fd, os.fstat(each.fd))]:
+            self._end(scratch)
 
     def end_all(self) -> None:
-        for fd in list(self._by_number):
-            self.end(fd)
+        for scratch in list(self._real):
+            self._end(scratch)
+
+    def _end(self, scratch: AnonymousFile) -> None:
+        real, is_copied = self._real.pop(scratch)
+        if numbers := _numbers_of(scratch):
+            for each in gc.get_objects():
+                if type(each) in _BUFFERED and _number(each) in numbers:
+                    each.flush()
+            if is_copied:
+                os.lseek(real, os.lseek(scratch.fd, 0, os.SEEK_CUR), os.SEEK_SET)
+            for fd in numbers:
+                os.dup2(real, fd, inheritable=os.get_inheritable(fd))
+        os.close(real)
+
+
+def _numbers_of(scratch: AnonymousFile) -> list[int]:
+    """The diverted descriptor, and the duplicates that have been made of it."""
+    status = os.fstat(scratch.fd)
+    return [fd for fd in (1, 2, *open_descriptors()) if fd != scratch.fd and _is_open_as(fd, status)]
 
 
 def _is_open_as(fd: int, file: os.stat_result) -> bool:

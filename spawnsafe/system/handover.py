@@ -109,3 +109,10 @@ def attempt() -> Iterator[None]:
     except Exception:
         del offered[known:]
         raise
+
+
+def open_descriptors() -> list[int]:
+    try:
+        return [fd for fd in map(int, os.listdir("/dev/fd")) if fd > 2]
+    except OSError:  # Windows
+        return list(range(3, 64))

@@ -172,3 +172,18 @@ def test_a_thread_of_the_top_level_does_not_repeat_the_harm(run, start):
     top = "from concurrent.futures import ThreadPoolExecutor\ndef reset(): open('out/data.txt', 'w').close()"
     source = script(harmful(f"{top}\n{start}"), SAVE, f"{READ}, AFTER")
     run(source, "--fix").printed("('saved', 1)").said(place(source, "def reset"))
+
+
+@pytest.mark.parametrize("mode", ["ab", "r+b"])
+def test_a_duplicate_of_its_descriptor_writes_to_the_real_file(run, mode):
+    (run.folder / "log").touch()
+    top = f"with open('log', {mode!r}) as file: FD = os.dup(file.fileno())"
+    source = script(top, "", "os.write(FD, b'task')", "in_pool(); print(open('log').read())")
+    run(source, "--fix").printed("task")
+
+
+@pytest.mark.posix
+def test_so_does_standard_error_once_it_is_sent_there(run):
+    top = "with open('log', 'a') as file: os.dup2(file.fileno(), 2)"
+    source = script(top, "", "os.write(2, b'task')", "in_pool(); print('task' in open('log').read())")
+    run(source, "--fix").printed("True")
