@@ -19,12 +19,13 @@ _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 class Diversions:
     def __init__(self) -> None:
         self._real: dict[AnonymousFile, tuple[int, bool]] = {}  # for each scratch file, and if it is a copy
+        self._diverted: set[int] = set()  # Windows has no list of descriptors to find them in
 
     def begin(self, fd: int, path: Any, *, is_copied: bool) -> bool:
         """False unless the descriptor is open as that file. With `is_copied`, reads get its contents."""
         if not _is_open_as(fd, os.stat(path)):
             return False
-        for closed in [each for each in self._real if not _numbers_of(each)]:
+        for closed in [each for each in self._real if not self._numbers_of(each)]:
             self._end(closed)
         real, scratch = os.dup(fd), AnonymousFile()
         if is_copied:
@@ -33,6 +34,7 @@ class Diversions:
                 copy.seek(0)
         os.dup2(scratch.fd, fd, inheritable=False)
         self._real[scratch] = real, is_copied
+        self._diverted.add(fd)
         return True
 
     def end(self, fd: int) -> None:
@@ -45,7 +47,7 @@ class Diversions:
 
     def _end(self, scratch: AnonymousFile) -> None:
         real, is_copied = self._real.pop(scratch)
-        if numbers := _numbers_of(scratch):
+        if numbers := self._numbers_of(scratch):
             for each in gc.get_objects():
                 if type(each) in _BUFFERED and _number(each) in numbers:
                     each.flush()
@@ -55,11 +57,10 @@ class Diversions:
                 os.dup2(real, fd, inheritable=os.get_inheritable(fd))
         os.close(real)
 
-
-def _numbers_of(scratch: AnonymousFile) -> list[int]:
-    """The diverted descriptor, and the duplicates that have been made of it."""
-    status = os.fstat(scratch.fd)
-    return [fd for fd in (1, 2, *open_descriptors()) if fd != scratch.fd and _is_open_as(fd, status)]
+    def _numbers_of(self, scratch: AnonymousFile) -> list[int]:
+        """The diverted descriptor, and the duplicates that have been made of it."""
+        status, candidates = os.fstat(scratch.fd), {1, 2, *self._diverted, *open_descriptors()}
+        return [fd for fd in candidates - {scratch.fd} if _is_open_as(fd, status)]
 
 
 def _is_open_as(fd: int, file: os.stat_result) -> bool:

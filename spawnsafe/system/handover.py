@@ -112,7 +112,8 @@ def attempt() -> Iterator[None]:
 
 
 def open_descriptors() -> list[int]:
-    try:
-        return [fd for fd in map(int, os.listdir("/dev/fd")) if fd > 2]
-    except OSError:  # Windows
-        return list(range(3, 64))
+    """Those beyond the standard three. Where there is no list, the numbers that are likely to be in use."""
+    with suppress(OSError):
+        if os.name == "posix":  # Wine would show its own
+            return [fd for fd in map(int, os.listdir("/dev/fd")) if fd > 2]
+    return list(range(3, 64))

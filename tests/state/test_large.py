@@ -146,7 +146,7 @@ def test_the_parent_frees_the_globals_that_it_has_sent(run):
     ).printed("1")
 
 
-@pytest.mark.parametrize("make", ["mp.Pipe()", "socket.socketpair()"])
+@pytest.mark.parametrize("make", ["mp.Pipe()", pytest.param("socket.socketpair()", marks=pytest.mark.posix)])
 def test_the_end_of_a_pipe_follows_the_code_that_names_it(run, afresh, make):
     source = f"""
         import socket
