@@ -162,7 +162,7 @@ class Reach:
             if obj.gi_frame:
                 self.read_code(obj.gi_code, obj.gi_frame.f_globals)
         elif issubclass(cls, type):
-            for base in mro(obj)[:-1]:
+            for base in (*mro(obj)[:-1], *mro(cls)[:-2]):  # a metaclass acts for it too
                 if id(base) not in self.classes and is_program_class(base):
                     self.classes[id(base)] = base
                     self._add_class(base)
