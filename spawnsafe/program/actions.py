@@ -71,7 +71,8 @@ class _Reader:
         self.stack: list[Value] = []
         self.variables: dict[str, Value] = {}
         self.first = Value((_NEW,)) if code.co_name in ("__init__", "__post_init__") else Value()
-        self.variables.update(dict.fromkeys(code.co_varnames[: min(1, code.co_argcount)], self.first))
+        if code.co_argcount:
+            self.variables[code.co_varnames[0]] = self.first
         self.parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self", "cls"}
         at_jumps: dict[int, list[Value]] = {}
         deferred, falls_through = 0, True

@@ -39,7 +39,7 @@ class LaterWrites:
         """Whether other code than the set-up writes one of these parts, and does not also reset the flag."""
         steps, getters = [self._code.steps(path) for path in paths], self._getters(paths)
         names = getters.union(name for each in steps for name, _ in each if name)
-        functions = (actions_of(each) for each in self._program() if not names.isdisjoint(each.co_names))
+        functions = map(actions_of, self._naming(names))
         own = {action[:3] for action in set_up}
         for actions in (*self._callers(names), *functions):
             writes = Writes(others := [action for action in actions if action[:3] not in own])
@@ -52,7 +52,7 @@ class LaterWrites:
         """Whether the lines that led here, or a function that they call, set the flag without its set-up."""
         (node, key), steps = flag[-1], self._code.steps(flag)
         names, value = {name for name, _ in steps if name}, self._code.comparison.rows[node][3].get(key)
-        functions = [each for each in self._program() if not names.isdisjoint(each.co_names)]
+        functions = self._naming(names)
         callers = list(self._callers(names.union(each.co_name for each in functions)))
         called = {name for actions in callers for name in _called(actions)}
         steps_of_set_up = _called(set_up) - MUTATORS - vars(builtins).keys()
@@ -80,13 +80,14 @@ class LaterWrites:
             actions = [] if names.isdisjoint(code.co_names) else actions_of(code)
             yield [action for action in past_main_guard(actions) if action.offset <= offset]
 
-    def _program(self) -> list[CodeType]:
+    def _naming(self, names: set[str]) -> list[CodeType]:
+        """The program's functions that use one of these names."""
         if not self._functions:
             comparison = self._code.comparison
             modules = set(comparison.module_names.values()) - comparison.table.libraries
             functions = (function for module in modules for function in functions_in(globals_of(module)))
             self._functions = [code for function in functions for code in nested(function.__code__)]
-        return self._functions
+        return [each for each in self._functions if not names.isdisjoint(each.co_names)]
 
 
 def _through(getters: set[str], actions: list[Action]) -> bool:

@@ -9,7 +9,7 @@ from itertools import pairwise
 from types import CodeType
 from typing import TYPE_CHECKING, Any
 
-from spawnsafe.program.actions import ALIAS, ITEM, LOAD, STORE, Action, actions_of, may_write
+from spawnsafe.program.actions import ALIAS, ITEM, LOAD, STORE, Action, actions_of
 from spawnsafe.program.bytecode import operands
 from spawnsafe.program.namespaces import functions_behind, home_of
 from spawnsafe.program.ownership import class_attribute, mro
@@ -42,11 +42,9 @@ def is_only_namesake(code: WorkersCode, path: Path) -> bool:
     if not (is_traced and code.writes(path)):  # as through a library's insides, or to a new object
         return False
     for at, (name, _) in enumerate(steps):
-        for function, namespace in code.functions_naming([name]):
-            actions = actions_of(function) if name and may_write(function, name) else ()
-            for action in Writes(each for each in actions if each.path[-1:] == (name,)).to(steps):
-                if _may_land_on(code, path[: at + 1], action, function, namespace):
-                    return False
+        for action, function in code.writers_of(name) if name else ():
+            if Writes([action]).to(steps) and _may_land_on(code, path[: at + 1], action, *function):
+                return False
     return True
 
 

@@ -206,10 +206,8 @@ class Inheritance:
         """A quick test, as most of what differs is the variables under the script's main guard."""
         if library := self.comparison.libraries.get(slot[0]):
             return library.settings[slot[1]].changes_results or self.by_name
-        is_function = (
-            type(self.comparison.own_parts[slot[0]].get(slot[1])) is FunctionType
-        )  # it may be a task
-        if is_function or self.comparison.module_names.get(slot[0]) != "__main__":
+        may_be_task = type(self.comparison.own_parts[slot[0]].get(slot[1])) is FunctionType
+        if may_be_task or self.comparison.module_names.get(slot[0]) != "__main__":
             return True
         if self._script_names is None:
             from spawnsafe.program.bytecode import usage_of

@@ -63,7 +63,7 @@ class WorkersCode:
 
     def __init__(self, reach: Reach, comparison: Comparison) -> None:
         self.reach, self.comparison = reach, comparison
-        self._writes: dict[str, list[Action]] = {}
+        self._writers: dict[str, list[tuple[Action, Function]]] = {}
         self.judged: set[tuple[int, Any]] = set()  # differences that one of their paths has been warned of
         self._ways: dict[int | None, list[str | None]] = {}
         self._index: dict[object, list[Function]] = {}
@@ -103,13 +103,21 @@ class WorkersCode:
                         held.update([] if holder in modules else [child])
         return set(self._ways.get(node, ()))
 
+    def writers_of(self, name: str) -> list[tuple[Action, Function]]:
+        """The actions that store to this name or change what it stands for, each with its function."""
+        if name not in self._writers:
+            functions = (each for each in self.functions_naming([name]) if may_write(each[0], name))
+            self._writers[name] = [
+                (action, function)
+                for function in functions
+                for action in Writes(actions_of(function[0])).by_name.get(name, ())
+            ]
+        return self._writers[name]
+
     def writes(self, path: Path) -> list[Action]:
         steps = self.steps(path)
-        names = [name for name in dict(steps) if name]
-        for name in names - self._writes.keys():
-            writers = (code for code, _ in self.functions_naming([name]) if may_write(code, name))
-            self._writes[name] = Writes(a for code in writers for a in actions_of(code)).by_name.get(name, [])
-        return Writes(each for name in names for each in self._writes[name]).to(steps)
+        names = filter(None, dict(steps))
+        return Writes(action for name in names for action, _ in self.writers_of(name)).to(steps)
 
     def library_writes(self, path: Path) -> bool:
         """Whether a method that is called on a library's object, such as `register`, writes this part."""
