@@ -153,4 +153,6 @@ def test_nor_is_one_that_a_loader_replaces(run):
     """
     launch = "print(*torch.utils.data.DataLoader([0], num_workers=1, collate_fn=draw))"
     outcome = run(script(top, "torch.manual_seed(7); np.random.seed(7)", "0", launch)).printed("True")
-    assert "spawnsafe" not in outcome.err
+    # Plain torch too sometimes leaves a semaphore to the resource tracker, which says so.
+    trackers = ("resource_tracker", "warnings.warn(")
+    assert [line for line in outcome.err.splitlines() if not any(each in line for each in trackers)] == []
