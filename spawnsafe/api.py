@@ -137,7 +137,7 @@ def _call_in_worker(function: Callable[..., object], args: tuple, kwargs: dict) 
         None,
     )
     if at is None:
-        from spawnsafe.state import imports
+        from spawnsafe.state.importing import imports
 
         for inheritance in imports.of_this_process().inheritances:
             inheritance.leave_to((function, args, kwargs))

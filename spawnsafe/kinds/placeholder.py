@@ -57,7 +57,9 @@ def _stop(report: str) -> NoReturn:
         each and each.f_code.co_name in ("load", "_loads", "decode") for each in (asker, asker.f_back)
     )
     # A global that cannot be rebuilt without it is left behind too, which matters only if that is used.
-    is_inheriting = any(each.f_globals.get("__name__") == "spawnsafe.state.merge" for each in frames(asker))
+    is_inheriting = any(
+        each.f_globals.get("__name__") == "spawnsafe.state.worker.merge" for each in frames(asker)
+    )
     if (is_loading or not is_ours) and not is_inheriting:
         _fail_run(report)
     raise TransferError(report)

@@ -15,7 +15,7 @@ from spawnsafe.repair.onepass import Repair
 from spawnsafe.report.internal import report_internal_error
 from spawnsafe.report.outcomes import CARRIED
 from spawnsafe.send.roots import PayloadRoots, of_message
-from spawnsafe.state import snapshots
+from spawnsafe.state.parent import snapshots
 from spawnsafe.system import cpython, settings
 from spawnsafe.system.handover import spare_descriptor, spawning_popen
 

@@ -1,6 +1,5 @@
 """What a worker inherits: the values that the program's modules hold in its parent.
 
-The parent walks them into a table (`snapshot`). The worker matches its own objects to that table
-(`comparison`), and in fix mode updates them (`merge`). `forms` says how each sort of object is read
-and written, `exceptions` what stays the worker's own, and `worker` when each step happens.
+`parent` walks them into a `table`, by their `forms`. `worker` compares and merges them, and `decisions`
+says what stays its own. `inheritance` says when each step happens, and `importing` sets it going.
 """

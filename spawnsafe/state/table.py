@@ -13,7 +13,7 @@ from __future__ import annotations
 
 import marshal
 
-from spawnsafe.state import compiled, forms, immovable
+from spawnsafe.state.forms import builtin, compiled, immovable
 from spawnsafe.system import collector
 
 TYPE_CHECKING = False
@@ -27,23 +27,23 @@ if TYPE_CHECKING:
     Slot = tuple[int, str]  # a name in the row of a module or a class
 
 FORMS = (
-    forms.Namespace(),
-    forms.Object(),
-    forms.Records(),
-    forms.Function(),
-    forms.Cell(),
-    forms.ContextVariable(),
-    forms.Cache(),
+    builtin.Namespace(),
+    builtin.Object(),
+    builtin.Records(),
+    builtin.Function(),
+    builtin.Cell(),
+    builtin.ContextVariable(),
+    builtin.Cache(),
     compiled.Recipe(),
     compiled.RandomGenerator(),
     compiled.Buffer(),
     immovable.MemoryDatabase(),
     immovable.DeviceTensor(),
-    forms.Form(),
+    builtin.Form(),
     immovable.Channel(),
     immovable.Partial(),
     immovable.Immovable(),
-    *[forms.Form()] * 5,
+    *[builtin.Form()] * 5,
 )
 (
     NAMESPACE,

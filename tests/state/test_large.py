@@ -93,7 +93,7 @@ def test_a_device_tensor_is_copied_with_its_views_unless_the_worker_has_its_valu
     run.plainly(
         """
         import torch
-        from spawnsafe.state.device_copies import offers
+        from spawnsafe.state.parent.device_copies import offers
 
         def work(whole, part, order, large, changed):
             memo, same, other = {}, torch.arange(3), torch.tensor([1, 0, 2])

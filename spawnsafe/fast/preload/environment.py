@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from itertools import takewhile
 
 from spawnsafe.program.ownership import is_installed_module, module_vars
-from spawnsafe.state.environment import adopt
+from spawnsafe.state.importing.environment import adopt
 from spawnsafe.system import audit
 
 TYPE_CHECKING = False

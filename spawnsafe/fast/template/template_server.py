@@ -147,15 +147,6 @@ def warm_up(configure: object, argv: list[str], channel: int) -> None:
     import multiprocessing.synchronize  # noqa: F401
     import pkgutil  # noqa: F401
 
-    import spawnsafe.fast.payload.payload_reader
-    import spawnsafe.hooks.pool.patches
-    import spawnsafe.hooks.queue
-    import spawnsafe.hooks.start.worker
-    import spawnsafe.send.sender
-    import spawnsafe.state.handlers
-    import spawnsafe.state.merge
-    import spawnsafe.state.worker  # noqa: F401
-
     for stream in filter(None, (sys.stdout, sys.stderr)):
         stream.flush()
     fast_exit.survey_template()

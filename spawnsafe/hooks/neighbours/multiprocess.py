@@ -10,7 +10,7 @@ from spawnsafe.hooks.neighbours import loadable
 from spawnsafe.hooks.pool import patches as pool
 from spawnsafe.hooks.start import patches as start
 from spawnsafe.send.decode import decode
-from spawnsafe.state import snapshots
+from spawnsafe.state.parent import snapshots
 from spawnsafe.system import settings
 
 TYPE_CHECKING = False

@@ -15,7 +15,7 @@ from spawnsafe.repair.onepass import Repair
 from spawnsafe.report.internal import report_internal_error
 from spawnsafe.send import roots
 from spawnsafe.send.sender import PayloadSender, pickled
-from spawnsafe.state import imports
+from spawnsafe.state.importing import imports
 from spawnsafe.system import packages, settings
 
 TYPE_CHECKING = False
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable
     from typing import Any
 
-    from spawnsafe.state.snapshot import Snapshot
+    from spawnsafe.state.parent.snapshot import Snapshot
 
 _snapshots: weakref.WeakKeyDictionary[Any, Snapshot] = weakref.WeakKeyDictionary()
 _SHARED = "_spawnsafe_shared"
@@ -56,7 +56,7 @@ def is_asked_by_name(process: Any, method: str) -> bool:
 
 def snapshot_for(popen: Any, process: Any) -> Snapshot:
     """The workers of a pool, or of one epoch, share one. It lives as long as they may be sent code."""
-    from spawnsafe.state.snapshot import Snapshot
+    from spawnsafe.state.parent.snapshot import Snapshot
 
     owner = roots.group_of(process) or popen
     return _snapshots.get(owner) or _snapshots.setdefault(owner, Snapshot(fix=settings.fix))
@@ -64,7 +64,7 @@ def snapshot_for(popen: Any, process: Any) -> Snapshot:
 
 def _taking(snapshot: Snapshot, sender: PayloadSender) -> Callable[[], dict[int, object]]:
     """The call that takes the snapshot. It still works once `start()` has dropped the Process's arguments."""
-    from spawnsafe.state.selection import MESSAGES, NO_CODE, TASKS, Start
+    from spawnsafe.state.parent.selection import MESSAGES, NO_CODE, TASKS, Start
 
     assert sender.repair
     process, later = sender.payload, NO_CODE

@@ -22,7 +22,7 @@ from spawnsafe.report.errors import TransferError
 from spawnsafe.send import roots
 from spawnsafe.send.encode import plain_dump
 from spawnsafe.send.sender import PayloadSender
-from spawnsafe.state import imports
+from spawnsafe.state.importing import imports
 from spawnsafe.system import handover, packages, said, settings, stop
 from spawnsafe.system.anonymous import InlineFile
 
@@ -38,7 +38,7 @@ def survey_program() -> None:
         if package not in settings.packages:
             settings.packages += (package,)
     if settings.fix and not settings.skips_script:
-        from spawnsafe.state import main_guard
+        from spawnsafe.state.importing import main_guard
 
         if place := main_guard.unguarded_line():
             settings.skips_script = True

@@ -12,7 +12,7 @@ from multiprocessing import spawn
 from spawnsafe.hooks.patching import hide_our_frames
 from spawnsafe.hooks.start import cost
 from spawnsafe.send.streams import Recording
-from spawnsafe.state import environment, imports
+from spawnsafe.state.importing import environment, imports
 from spawnsafe.system import handover, packages, said, settings
 
 TYPE_CHECKING = False
@@ -55,7 +55,7 @@ def boot_fork_server(configure: Configure, mode: dict[str, object]) -> None:
             with imports.of_this_process().of_script():
                 original(path)
         except RuntimeError as error:
-            from spawnsafe.state.main_guard import explain
+            from spawnsafe.state.importing.main_guard import explain
 
             if explain(error) is None:
                 raise
@@ -122,7 +122,7 @@ class Startup:
         except BaseException as error:
             self._discard_payload(sys._getframe(1).f_locals.get("from_parent"))
             from spawnsafe.report import publish
-            from spawnsafe.state.main_guard import explain
+            from spawnsafe.state.importing.main_guard import explain
 
             if report := explain(error):
                 error.args = ("a worker tried to start workers while it imported the script",)

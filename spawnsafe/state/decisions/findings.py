@@ -12,12 +12,12 @@ from spawnsafe.program.ownership import class_module, frames, is_users_file, mod
 from spawnsafe.program.reach import ANY_ATTRIBUTE
 from spawnsafe.report.outcomes import CARRIED, LEFT_BEHIND
 from spawnsafe.state import table
-from spawnsafe.state.comparison import MISSING, ORDER
-from spawnsafe.state.forms import CONTENT, is_cached_property, is_fixed
-from spawnsafe.state.later_writes import LaterWrites
-from spawnsafe.state.own_writes import is_written
+from spawnsafe.state.decisions.later_writes import LaterWrites
+from spawnsafe.state.decisions.own_writes import is_written
+from spawnsafe.state.decisions.workers_code import Writes, name_of
+from spawnsafe.state.forms.builtin import CONTENT, is_cached_property, is_fixed
 from spawnsafe.state.table import node_of
-from spawnsafe.state.workers_code import Writes, name_of
+from spawnsafe.state.worker.comparison import MISSING, ORDER
 from spawnsafe.system import said
 
 TYPE_CHECKING = False
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spawnsafe.report.model import Finding
-    from spawnsafe.state.comparison import Comparison, Path
+    from spawnsafe.state.decisions.workers_code import WorkersCode
     from spawnsafe.state.outside.setting import Setting
-    from spawnsafe.state.workers_code import WorkersCode
+    from spawnsafe.state.worker.comparison import Comparison, Path
 
 _TITLE = "a worker imports the program afresh, and does not inherit what the parent has"
 _PASS_IT = "pass it to the worker as an argument, or set it in a pool's initializer"

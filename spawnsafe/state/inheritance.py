@@ -17,11 +17,12 @@ from types import CodeType, FunctionType
 
 from spawnsafe.program.namespaces import canonical, find, functions_in, globals_of, stand_in
 from spawnsafe.program.ownership import is_users_file
-from spawnsafe.state import snapshots, table
-from spawnsafe.state.comparison import MISSING, Comparison
+from spawnsafe.state import table
 from spawnsafe.state.outside import failures
 from spawnsafe.state.outside.installed import NEEDED_FOR_IMPORTS
+from spawnsafe.state.parent import snapshots
 from spawnsafe.state.table import Table, node_of
+from spawnsafe.state.worker.comparison import MISSING, Comparison
 from spawnsafe.system import collector
 
 TYPE_CHECKING = False
@@ -30,9 +31,9 @@ if TYPE_CHECKING:
     from typing import Any
 
     from spawnsafe.program.reach import Reach
-    from spawnsafe.state.decisions import Decisions
-    from spawnsafe.state.merge import Merge
+    from spawnsafe.state.decisions.decisions import Decisions
     from spawnsafe.state.table import Slot
+    from spawnsafe.state.worker.merge import Merge
     from spawnsafe.system.anonymous import AnonymousFile
 
 _MOST_DEFINITIONS = 10_000
@@ -74,7 +75,7 @@ class Inheritance:
     @property
     def merge(self) -> Merge:
         if self._merge is None:
-            from spawnsafe.state.merge import Merge
+            from spawnsafe.state.worker.merge import Merge
 
             self._merge = Merge(self.comparison, keep_own=not self.inherit)
         return self._merge
@@ -303,7 +304,7 @@ class Inheritance:
     def leave_to(self, call: tuple) -> None:
         """Undoes what this call writes, as the worker is about to make it too."""
         from spawnsafe.program.reach import Reach
-        from spawnsafe.state.decisions import Decisions
+        from spawnsafe.state.decisions.decisions import Decisions
 
         with self._lock:
             reach = Reach(every_method=False).add(call)
@@ -410,7 +411,7 @@ class Inheritance:
 
     def _decisions_so_far(self) -> Decisions:
         if self._decisions is None:
-            from spawnsafe.state.decisions import Decisions
+            from spawnsafe.state.decisions.decisions import Decisions
 
             self._decisions = Decisions(
                 self.comparison, self.merge if self.fix else None, by_name=self.by_name

@@ -17,20 +17,20 @@ from spawnsafe.program.classes import empty_class
 from spawnsafe.program.ownership import ATOMS, module_vars, own_attributes
 from spawnsafe.repair.finalizers import skip_del
 from spawnsafe.state import table
-from spawnsafe.state.comparison import MISSING, Comparison, is_same_atom, is_unpatched
-from spawnsafe.state.compiled import is_a
-from spawnsafe.state.forms import CONTENT, is_cached_property, is_fixed, layout
+from spawnsafe.state.forms.builtin import CONTENT, is_cached_property, is_fixed, layout
+from spawnsafe.state.forms.compiled import is_a
 from spawnsafe.state.outside.library import originals
 from spawnsafe.state.table import FORMS, NAMESPACE, node_of
+from spawnsafe.state.worker.comparison import MISSING, Comparison, is_same_atom, is_unpatched
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Generator, Iterable, Iterator
     from typing import Any
 
-    from spawnsafe.state.comparison import Path
-    from spawnsafe.state.forms import Parts
+    from spawnsafe.state.forms.builtin import Parts
     from spawnsafe.state.table import Slot
+    from spawnsafe.state.worker.comparison import Path
 
 _MOST_KEPT = 1 << 24  # bytes of a buffer's old contents, in case they have to be put back
 _REASONS = {
@@ -309,7 +309,9 @@ class Merge:
         storages: dict = {}
         for node, obj in arrived.items():
             has_own = node in self.comparison.own_parts
-            if is_a(obj, "spawnsafe.state.device_copies", "Offer") and not (has_own and self._keep_own):
+            if is_a(obj, "spawnsafe.state.parent.device_copies", "Offer") and not (
+                has_own and self._keep_own
+            ):
                 obj, has_own = self._take(node, obj, storages), False
             if self.objects.get(node, MISSING) is obj or (has_own and not self._may_replace(node, obj)):
                 continue

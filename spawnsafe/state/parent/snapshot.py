@@ -12,11 +12,13 @@ from types import FunctionType
 
 from spawnsafe.program.modules import program_stack
 from spawnsafe.program.reach import Reach
-from spawnsafe.state import forms, snapshots, table
+from spawnsafe.state import table
+from spawnsafe.state.forms import builtin
 from spawnsafe.state.outside import failures
-from spawnsafe.state.selection import TASKS, Selection, Start, is_named
+from spawnsafe.state.parent import snapshots
+from spawnsafe.state.parent.selection import TASKS, Selection, Start, is_named
+from spawnsafe.state.parent.walker import Walker
 from spawnsafe.state.table import FORMS
-from spawnsafe.state.walker import Walker
 from spawnsafe.system import collector
 from spawnsafe.system.anonymous import AnonymousFile, InlineFile
 from spawnsafe.system.handover import open_descriptors
@@ -49,7 +51,7 @@ class Snapshot:
         shared: dict[int, object] = {}
         record: dict[str, Any] = {"rows": {}}  # a worker that waits for it is never left waiting
         try:
-            forms.mapped_ranges.cache_clear()
+            builtin.mapped_ranges.cache_clear()
             walk = Selection(start, fix=self._fix)
             self._rows, self._blocks, self._notes = walk.walker.rows, walk.walker.blocks, walk.notes
             self._written: set[int] = set()
@@ -86,8 +88,8 @@ class Snapshot:
         sent += start.overlapping([obj for obj in by_form[table.BUFFER] if type(obj) is not bytearray])
         shared = {id(obj): obj for obj in sent}
         if tensors := [each for each in by_form[table.DEVICE] if id(each) not in shared]:
-            from spawnsafe.state.device_copies import offers
-            from spawnsafe.state.devices import likely_tasks, used_by
+            from spawnsafe.state.parent.device_copies import offers
+            from spawnsafe.state.parent.devices import likely_tasks, used_by
 
             used = used_by(start.code + (likely_tasks() if start.later == TASKS else []), start.plain)
             shared |= offers([tensor for tensor in tensors if id(tensor) in used])

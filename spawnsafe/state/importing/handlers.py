@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
     from typing import Any
 
-    from spawnsafe.state.top_level import TopLevel
+    from spawnsafe.state.importing.top_level import TopLevel
 
 
 class Handlers:

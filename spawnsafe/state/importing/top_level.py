@@ -197,7 +197,7 @@ class TopLevel:
             raise Harmful("spawnsafe: a worker does not repeat this step of the top level")
 
     def _warn(self, what: str, harm: str, place: tuple[str, int] | None = None) -> None:
-        from spawnsafe.state.findings import warn_here
+        from spawnsafe.state.decisions.findings import warn_here
 
         reason = f"each worker runs the top level again, which {harm}"
         warn_here(what, "overwritten file", "file", reason, "do that under the main guard", self._fix, place)

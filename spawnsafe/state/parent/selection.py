@@ -23,13 +23,13 @@ from spawnsafe.program.ownership import (
 )
 from spawnsafe.program.reach import ANY_ATTRIBUTE, Reach, code_in
 from spawnsafe.state import table
-from spawnsafe.state.fields import field_names
-from spawnsafe.state.forms import layout
+from spawnsafe.state.forms.builtin import layout
+from spawnsafe.state.forms.fields import field_names
 from spawnsafe.state.outside.library import Library, libraries
 from spawnsafe.state.outside.patches import find_patches
 from spawnsafe.state.outside.setters import find_setters
+from spawnsafe.state.parent.walker import SMALL, Costly, Walker, is_brief
 from spawnsafe.state.table import FORMS, NAMESPACE
-from spawnsafe.state.walker import SMALL, Costly, Walker, is_brief
 from spawnsafe.system import settings
 
 TYPE_CHECKING = False
@@ -148,7 +148,7 @@ class Selection:
         walker, places, options = self.walker, dict[int, object](), {}
         staying = {node for node, row in walker.rows.items() if table.PARTIAL <= row[0] <= table.UNSEEN}
         for node in staying - walker.unopened - self.in_settings:
-            from spawnsafe.state.destinations import describe
+            from spawnsafe.state.forms.destinations import describe
 
             if "__wrapped__" not in (attributes := own_attributes(obj := walker.objects[node])):
                 found, options[node] = describe(obj)

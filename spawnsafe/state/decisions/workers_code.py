@@ -20,12 +20,12 @@ from spawnsafe.program.namespaces import functions_behind
 from spawnsafe.program.ownership import module_of, mro
 from spawnsafe.program.reach import CONSTRUCTORS, Reach
 from spawnsafe.state import table
-from spawnsafe.state.comparison import Comparison
-from spawnsafe.state.forms import is_cached_property
+from spawnsafe.state.forms.builtin import is_cached_property
 from spawnsafe.state.outside.setting import Setting
+from spawnsafe.state.worker.comparison import Comparison
 
 if TYPE_CHECKING:
-    from spawnsafe.state.comparison import Path
+    from spawnsafe.state.worker.comparison import Path
 
 Steps = list[tuple[str | None, bool]]  # each name on a path, and whether it is a variable
 Function = tuple[CodeType, dict]  # with its globals

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 
 from spawnsafe.program.namespaces import globals_of
 from spawnsafe.program.reach import Reach
-from spawnsafe.state import findings
-from spawnsafe.state.comparison import MISSING, Comparison
-from spawnsafe.state.exceptions import stays_own
-from spawnsafe.state.own_writes import is_workers_to_set
-from spawnsafe.state.resources import empty_value
+from spawnsafe.state.decisions import findings
+from spawnsafe.state.decisions.exceptions import stays_own
+from spawnsafe.state.decisions.own_writes import is_workers_to_set
+from spawnsafe.state.decisions.resources import empty_value
+from spawnsafe.state.decisions.workers_code import WorkersCode
 from spawnsafe.state.table import node_of
-from spawnsafe.state.workers_code import WorkersCode
+from spawnsafe.state.worker.comparison import MISSING, Comparison
 
 if TYPE_CHECKING:
-    from spawnsafe.state.comparison import Path
-    from spawnsafe.state.merge import Merge
     from spawnsafe.state.table import Slot
+    from spawnsafe.state.worker.comparison import Path
+    from spawnsafe.state.worker.merge import Merge
 
 
 class Decisions:

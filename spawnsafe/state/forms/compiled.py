@@ -19,13 +19,13 @@ from spawnsafe.program.ownership import (
     mro,
     own_attributes,
 )
-from spawnsafe.state.forms import CONTENT, Form, layout
+from spawnsafe.state.forms.builtin import CONTENT, Form, layout
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from spawnsafe.state.forms import Parts
+    from spawnsafe.state.forms.builtin import Parts
 
 HOOKS = ("__reduce_ex__", "__reduce__", "__getstate__", "__getnewargs_ex__", "__getnewargs__", "__setstate__")
 

@@ -16,14 +16,14 @@ from spawnsafe.program.ownership import (
     class_name,
     own_attributes,
 )
-from spawnsafe.state.compiled import is_a
-from spawnsafe.state.forms import CONTENT, Form, Object, is_address, layout
+from spawnsafe.state.forms.builtin import CONTENT, Form, Object, is_address, layout
+from spawnsafe.state.forms.compiled import is_a
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-    from spawnsafe.state.forms import Parts
+    from spawnsafe.state.forms.builtin import Parts
 
 _MADE_OF_DATA = ("builtins", "itertools", "re", "_csv")  # what their objects hold is all that they are
 _FACTORIES = ("row_factory", "text_factory")  # the settings of an SQLite connection

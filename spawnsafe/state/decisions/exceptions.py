@@ -7,17 +7,17 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from spawnsafe.program.actions import ARGUMENT
-from spawnsafe.state import findings, resources
-from spawnsafe.state.comparison import MISSING
-from spawnsafe.state.later_writes import LaterWrites
+from spawnsafe.state.decisions import findings, resources
+from spawnsafe.state.decisions.later_writes import LaterWrites
+from spawnsafe.state.decisions.own_writes import is_only_namesake, is_workers_to_set
+from spawnsafe.state.decisions.run_once import RunOnce
+from spawnsafe.state.decisions.workers_code import Steps, WorkersCode, Writes
 from spawnsafe.state.outside.setting import Setting
-from spawnsafe.state.own_writes import is_only_namesake, is_workers_to_set
-from spawnsafe.state.run_once import RunOnce
 from spawnsafe.state.table import node_of
-from spawnsafe.state.workers_code import Steps, WorkersCode, Writes
+from spawnsafe.state.worker.comparison import MISSING
 
 if TYPE_CHECKING:
-    from spawnsafe.state.comparison import Path
+    from spawnsafe.state.worker.comparison import Path
 
 
 def _is_hash(key: Any, reference: Any) -> bool:

@@ -11,8 +11,8 @@ from spawnsafe.program.modules import is_program_class, library_name
 from spawnsafe.program.namespaces import LAZY_IMPORT, find
 from spawnsafe.program.ownership import defining_class
 from spawnsafe.state import table
-from spawnsafe.state.fields import field_names
-from spawnsafe.state.forms import CONTAINERS, CONTENT, layout
+from spawnsafe.state.forms.builtin import CONTAINERS, CONTENT, layout
+from spawnsafe.state.forms.fields import field_names
 from spawnsafe.state.outside.library import Library
 from spawnsafe.state.table import FORMS, NAMESPACE
 from spawnsafe.system import collector, settings
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from collections.abc import Iterable, Iterator
     from typing import Any
 
-    from spawnsafe.state.forms import Parts
+    from spawnsafe.state.forms.builtin import Parts
     from spawnsafe.state.table import Slot, Table
 
     Path = tuple[tuple[int, Any], ...]  # from a slot down to a part: each row, and the key in it
@@ -144,7 +144,7 @@ class Comparison:
             return True
         if form == table.PARTIAL or not self.table.options.get(node):  # the former's options are merged
             return False
-        from spawnsafe.state.destinations import describe, differ
+        from spawnsafe.state.forms.destinations import describe, differ
 
         return differ(describe(self.objects[node])[1], self.table.options[node])
 
@@ -240,7 +240,7 @@ class Comparison:
     def _leads_elsewhere(self, node: int, own: object) -> bool:
         if not self.table.places.get(node):
             return False
-        from spawnsafe.state.destinations import describe, differ
+        from spawnsafe.state.forms.destinations import describe, differ
 
         return differ(describe(own)[0], self.table.places[node])
 

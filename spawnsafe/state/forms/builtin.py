@@ -1,4 +1,4 @@
-"""How each sort of object is taken apart, made empty and filled in. None of the program's hooks run.
+"""The forms of Python's own objects. None of the program's hooks run.
 
 An object's parts are a dict. A string key is an attribute, and a tuple is an item or a position.
 A key in angle brackets is a part that the object is made from, and that cannot be changed in place.
@@ -27,7 +27,7 @@ from spawnsafe.program.ownership import (
     mro,
     own_attributes,
 )
-from spawnsafe.state.fields import model_defaults, set_model_default
+from spawnsafe.state.forms.fields import model_defaults, set_model_default
 from spawnsafe.state.outside.library import Library
 
 TYPE_CHECKING = False

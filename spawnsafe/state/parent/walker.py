@@ -31,9 +31,10 @@ from spawnsafe.program.ownership import (
     own_attributes,
 )
 from spawnsafe.report.outcomes import REFUSED
-from spawnsafe.state import compiled, forms, immovable, table
-from spawnsafe.state.compiled import is_a
-from spawnsafe.state.forms import CONTENT, is_address, layout
+from spawnsafe.state import table
+from spawnsafe.state.forms import builtin, compiled, immovable
+from spawnsafe.state.forms.builtin import CONTENT, is_address, layout
+from spawnsafe.state.forms.compiled import is_a
 from spawnsafe.state.table import FORMS, node_of
 
 TYPE_CHECKING = False
@@ -48,8 +49,8 @@ _LONG = 64  # from this length on, plain data travels as one block. So does a se
 _STREAM_BASES = (*io.TextIOBase.__bases__[:1], io.IOBase.__base__)
 _PLAIN_BASES = (
     *_STREAM_BASES,
-    *forms.CONTAINERS,
-    *forms.SCALARS,
+    *builtin.CONTAINERS,
+    *builtin.SCALARS,
     defaultdict,
     SimpleNamespace,
     _thread._local,
@@ -283,9 +284,9 @@ class Walker:
         if cls not in _PLAIN_BASES and (form := self._special_form(obj, cls)) is not None:
             return form
         base = layout(cls)[1]
-        if base in forms.CONTAINERS and (length := base.__len__(obj)) >= (2 if base is set else _LONG):
+        if base in builtin.CONTAINERS and (length := base.__len__(obj)) >= (2 if base is set else _LONG):
             self._spend(length)
-            if (count := forms.count_plain(obj, self._left)) is not None:
+            if (count := builtin.count_plain(obj, self._left)) is not None:
                 self._spend(count - length)
                 return table.RECORDS
         return table.OBJECT

@@ -83,7 +83,7 @@ def inherit(parents: dict[str, str], why: tuple[str, str], *, repair: bool) -> N
     def read(self: Any, name: Any) -> Any:
         is_programs = self is os.environ and name in stale and sys._getframe(1).f_globals is not globals()
         if is_programs and stale.pop(name) == self.get(name):
-            from spawnsafe.state.findings import warn_here
+            from spawnsafe.state.decisions.findings import warn_here
 
             warn_here(f"os.environ[{name!r}]", "environment", "str", *why, repair)
         return original(self, name)

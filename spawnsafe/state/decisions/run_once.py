@@ -30,14 +30,14 @@ from spawnsafe.program.namespaces import functions_behind
 from spawnsafe.program.ownership import is_installed_module, module_of, module_vars, mro, own_attributes
 from spawnsafe.program.reach import CONSTRUCTORS
 from spawnsafe.state import table
-from spawnsafe.state.comparison import MISSING
+from spawnsafe.state.decisions.workers_code import Function, WorkersCode, Writes
 from spawnsafe.state.outside.patches import HANDLED
 from spawnsafe.state.outside.setting import Setting
 from spawnsafe.state.table import node_of
-from spawnsafe.state.workers_code import Function, WorkersCode, Writes
+from spawnsafe.state.worker.comparison import MISSING
 
 if TYPE_CHECKING:
-    from spawnsafe.state.comparison import Path
+    from spawnsafe.state.worker.comparison import Path
 
 # What these are called for happens outside the process, or is a setting that workers inherit.
 _INPUT_AND_OUTPUT = frozenset(

@@ -6,12 +6,12 @@ from types import CodeType
 from typing import TYPE_CHECKING
 
 from spawnsafe.program.actions import CALL, CHANGE, RETURN, STORE, TEST, actions_of, branches, may_write
-from spawnsafe.state.comparison import MISSING
-from spawnsafe.state.forms import is_cached_property
-from spawnsafe.state.workers_code import WorkersCode, Writes, name_of
+from spawnsafe.state.decisions.workers_code import WorkersCode, Writes, name_of
+from spawnsafe.state.forms.builtin import is_cached_property
+from spawnsafe.state.worker.comparison import MISSING
 
 if TYPE_CHECKING:
-    from spawnsafe.state.comparison import Path
+    from spawnsafe.state.worker.comparison import Path
 
 _MAKE_DESCRIPTORS = frozenset(
     "open dup pipe pipe2 openpty mkstemp fileno eventfd memfd_create detach".split()

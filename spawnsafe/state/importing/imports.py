@@ -12,8 +12,8 @@ from types import SimpleNamespace
 
 from spawnsafe.program import namespaces, tokens
 from spawnsafe.program.ownership import MAIN_NAMES, is_users_file
-from spawnsafe.state.environment import kept_from_import
-from spawnsafe.state.top_level import COMPILED_WRITERS, TopLevel, announce_writes
+from spawnsafe.state.importing.environment import kept_from_import
+from spawnsafe.state.importing.top_level import COMPILED_WRITERS, TopLevel, announce_writes
 from spawnsafe.system import audit, settings
 from spawnsafe.system.loaders import find_with
 
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from types import CodeType, ModuleType
     from typing import Any
 
-    from spawnsafe.state.worker import Inheritance
+    from spawnsafe.state.inheritance import Inheritance
     from spawnsafe.system.anonymous import AnonymousFile
 
 _NOT_THE_PROGRAMS = sys.stdlib_module_names | {"spawnsafe"}
@@ -74,7 +74,7 @@ class Imports:
 
     def _run(self, execute: Callable[[], object], names: dict, retry: Callable[[], bool] = bool) -> None:
         if self.fix and not self._handlers:
-            from spawnsafe.state.handlers import Handlers
+            from spawnsafe.state.importing.handlers import Handlers
 
             self._handlers = Handlers(self._top_level)
         is_parents = partial(self._has_parent_imported, names.get("__name__", "__main__"))
@@ -96,7 +96,7 @@ class Imports:
         if self.replaces_fork:
             around.enter_context(kept_from_import(repair=self.fix))
         if self.replaces_fork and self.fix:
-            from spawnsafe.state import streams
+            from spawnsafe.state.importing import streams
 
             around.enter_context(streams.without_output(self._top_level.caller))
             around.enter_context(nullcontext() if self.inheritances else streams.without_input())
@@ -113,7 +113,7 @@ class Imports:
 
     def inherit(self, *, inherit: bool, by_name: bool) -> None:
         """Called once the script is imported; in explain mode, once the payload is loaded too."""
-        from spawnsafe.state.worker import Inheritance
+        from spawnsafe.state.inheritance import Inheritance
 
         nearer: set[str] = set()
         for file in self.snapshots:

@@ -14,12 +14,12 @@ from spawnsafe.program.bytecode import operands
 from spawnsafe.program.namespaces import functions_behind, home_of
 from spawnsafe.program.ownership import class_attribute, mro
 from spawnsafe.program.reach import ANY_GLOBAL
+from spawnsafe.state.decisions.workers_code import WorkersCode, Writes, name_of
 from spawnsafe.state.table import OBJECT, RECORDS, node_of
-from spawnsafe.state.workers_code import WorkersCode, Writes, name_of
 
 if TYPE_CHECKING:
-    from spawnsafe.state.comparison import Path
     from spawnsafe.state.table import Row
+    from spawnsafe.state.worker.comparison import Path
 
 _READERS = ("copy", "get", "items", "keys", "values")  # of a dict, which they do not hand on
 _DATA = (OBJECT, RECORDS)

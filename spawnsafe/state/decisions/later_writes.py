@@ -19,10 +19,10 @@ from spawnsafe.program.actions import (
 )
 from spawnsafe.program.bytecode import nested
 from spawnsafe.program.namespaces import functions_in, globals_of
-from spawnsafe.state.workers_code import WorkersCode, Writes
+from spawnsafe.state.decisions.workers_code import WorkersCode, Writes
 
 if TYPE_CHECKING:
-    from spawnsafe.state.comparison import Path
+    from spawnsafe.state.worker.comparison import Path
 
 
 class LaterWrites:

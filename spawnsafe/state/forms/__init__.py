@@ -1,0 +1,1 @@
+"""How each sort of object is taken apart, made empty and filled in."""

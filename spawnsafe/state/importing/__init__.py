@@ -1,0 +1,1 @@
+"""What stands around a worker's import of the program, which the parent has run before."""
