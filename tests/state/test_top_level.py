@@ -187,3 +187,21 @@ def test_so_does_standard_error_once_it_is_sent_there(run):
     top = "with open('log', 'a') as file: os.dup2(file.fileno(), 2)"
     source = script(top, "", "os.write(2, b'task')", "in_pool(); print('task' in open('log').read())")
     run(source, "--fix").printed("True")
+
+
+@pytest.mark.posix
+def test_permissions_are_not_changed_back(run):
+    top = "open('key', 'a').close()\nos.chmod('key', 0o644)"
+    run(script(top, "os.chmod('key', 0o600)", "oct(os.stat('key').st_mode)[-3:]"), "--fix").printed("600")
+
+
+@pytest.mark.posix
+def test_a_link_that_leads_nowhere_is_not_replaced(run):
+    top = "def point(to):\n    if os.path.islink('last'): os.remove('last')\n    os.symlink(to, 'last')"
+    run(script(f"{top}\npoint('a')", "point('b')", "os.readlink('last')"), "--fix").printed("b")
+
+
+@in_both_modes
+def test_a_folder_that_each_import_makes_is_reported_and_stays(run, flags):
+    source = script("os.makedirs(f'runs/{os.getpid()}')", "", "len(os.listdir('runs'))")
+    run(source, *flags).printed("2").said("a new folder", place(source, "makedirs"))

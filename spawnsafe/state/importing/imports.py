@@ -13,7 +13,8 @@ from types import SimpleNamespace
 from spawnsafe.program import namespaces, tokens
 from spawnsafe.program.ownership import MAIN_NAMES, is_users_file
 from spawnsafe.state.importing.environment import kept_from_import
-from spawnsafe.state.importing.top_level import COMPILED_WRITERS, TopLevel, announce_writes
+from spawnsafe.state.importing.top_level import TopLevel
+from spawnsafe.state.importing.writers import WRITERS, announce_writes
 from spawnsafe.system import audit, settings
 from spawnsafe.system.loaders import find_with
 
@@ -58,7 +59,7 @@ class Imports:
 
         runpy._run_code = run_code  # type: ignore[attr-defined]
         self._watch_imports(True)
-        for name in COMPILED_WRITERS.keys() & sys.modules.keys():
+        for name in WRITERS.keys() & sys.modules.keys():
             announce_writes(sys.modules[name])
         try:
             yield
@@ -95,6 +96,7 @@ class Imports:
         around = ExitStack()
         if self.replaces_fork:
             around.enter_context(kept_from_import(repair=self.fix))
+            around.callback(self._top_level.warn_of_extras)
         if self.replaces_fork and self.fix:
             from spawnsafe.state.importing import streams
 
@@ -181,7 +183,7 @@ class Imports:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if target is not None:
             return None  # a reload, which a forked worker would run too
-        if name in COMPILED_WRITERS:
+        if name in WRITERS:
             return find_with(self, name, path, self._exec_writer)
         if self.inheritances:
             if not any(name in each.table.modules and each.is_awaited(name) for each in self.inheritances):

@@ -11,8 +11,9 @@ import errno
 import os
 import sys
 import threading
-from functools import wraps
 
+from spawnsafe.program.ownership import is_installed_file, is_standard_file, is_users_file
+from spawnsafe.state.importing.writers import EDITS
 from spawnsafe.system import audit, settings
 from spawnsafe.system.diversions import Diversions
 
@@ -25,13 +26,6 @@ if TYPE_CHECKING:
 _DESTRUCTIVE_COMMAND = (
     r"(?i)(^|[\s;&|/])(rm|rmdir|rd|del|mv|cp|rsync|truncate|dropdb)\s|\b(drop\s+table|delete\s+from)\b"
 )
-# Classes that take a path, and overwrite its file: always, or for a `File` in mode "w".
-COMPILED_WRITERS = {
-    "h5py._hl.files": "File",
-    "pyarrow.parquet.core": "ParquetWriter",
-    "tables.file": "File",
-    "torch.serialization": "_open_zipfile_writer_file",
-}
 _MOST_COPIED = 1 << 24  # bytes of a file that the top level edits in place
 _SQL_DELETE, _SQL_DENY, _SQL_IGNORE = 9, 1, 2
 _SQL_WRITES = (1, 2, 7, 8, 10, 11, 16, 17, 18, 23, 26)  # creating, dropping, inserting, updating, altering
@@ -61,6 +55,7 @@ class TopLevel:
         self._has_left_out = self._is_starting = False
         self._fix = fix
         self._created: set[str] = set()  # by this import, and so this worker's to change
+        self._extras: dict[str, tuple[str, int]] = {}  # the outermost of the program's own, with the line
         self._running: list[dict] = []
         self._other_threads: set[threading.Thread] = set()  # which the import has not started
         self._diversions = Diversions()
@@ -69,6 +64,8 @@ class TopLevel:
         self._events: dict[str, Any] = {
             "exec": self._on_exec,
             "open": self._on_open,
+            EDITS: lambda path: self._refuse("may change", path) if fix else None,
+            "os.chmod": self._on_chmod,
             "mmap.__new__": lambda fd, *rest: self._diversions.end(fd),  # it must map the real file
             "os.mkdir": lambda path, mode, folder: self._is_parents(path, folder, creates=True),
             "os.remove": lambda path, folder: self._refuse("deletes", path, folder),
@@ -157,8 +154,6 @@ class TopLevel:
 
     def caller(self) -> FrameType | None:
         """The nearest frame outside the standard library, if it runs for the top level of the program."""
-        from spawnsafe.program.ownership import is_standard_file, is_users_file
-
         frame, nearest = sys._getframe(1), None
         while frame and not frame.f_code.co_filename.startswith("<frozen importlib"):
             if nearest is None and not is_standard_file(frame.f_code.co_filename):
@@ -175,16 +170,29 @@ class TopLevel:
         if isinstance(path, int) or folder not in (None, -1) or (caller := self.caller()) is None:
             return False
         if not os.path.lexists(path):
-            self._created.update([os.path.abspath(os.fsdecode(path))] if creates else [])
+            if creates:
+                self._note_created(os.path.abspath(os.fsdecode(path)), caller)
             return False
-        from spawnsafe.program.ownership import is_installed_file
-
         is_lock = (
             is_installed_file(caller.f_code.co_filename)
             and os.path.isfile(path)
             and not os.path.getsize(path)
         )
-        return (os.path.isfile(path) or os.path.isdir(path)) and not is_lock and not self.is_own(path)
+        is_data = os.path.isfile(path) or os.path.isdir(path) or not os.path.exists(path)  # a broken link too
+        return is_data and not is_lock and not self.is_own(path)
+
+    def _note_created(self, path: str, caller: FrameType) -> None:
+        is_temporary = os.path.dirname(path) == getattr(sys.modules.get("tempfile"), "tempdir", None)
+        if is_users_file(caller.f_code.co_filename) and not (is_temporary or self.is_own(path)):
+            self._extras[path] = caller.f_code.co_filename, caller.f_lineno
+        self._created.add(path)
+
+    def warn_of_extras(self) -> None:
+        """They are not removed, as another run that draws the same name, such as the time, may use them."""
+        extras, self._extras = self._extras, {}
+        for path in filter(os.path.lexists, extras):
+            what = "folder" if os.path.isdir(path) else "file"
+            _warn(f"a new {what}", "extra file", "makes one more of them", extras[path], repaired=False)
 
     def _refuse(self, verb: str, path: Any, folder: int | None = None) -> None:
         if self._is_parents(path, folder):
@@ -197,10 +205,7 @@ class TopLevel:
             raise Harmful("spawnsafe: a worker does not repeat this step of the top level")
 
     def _warn(self, what: str, harm: str, place: tuple[str, int] | None = None) -> None:
-        from spawnsafe.state.decisions.findings import warn_here
-
-        reason = f"each worker runs the top level again, which {harm}"
-        warn_here(what, "overwritten file", "file", reason, "do that under the main guard", self._fix, place)
+        _warn(what, "overwritten file", harm, place, repaired=self._fix)
 
     def _on_open(self, path: Any, mode: str | None, flags: int) -> None:
         if (
@@ -216,10 +221,13 @@ class TopLevel:
 
     def _is_edited_in_place(self, path: Any) -> bool:
         """Only by the program itself, as a library that opens a file so may well be about to lock it."""
-        from spawnsafe.program.ownership import is_users_file
-
         is_programs = (caller := self.caller()) is not None and is_users_file(caller.f_code.co_filename)
         return is_programs and os.path.getsize(path) <= _MOST_COPIED
+
+    def _on_chmod(self, path: Any, mode: int, folder: int) -> None:
+        is_parents = self._is_parents(path, folder) and os.path.exists(path) and os.name == "posix"
+        if is_parents and (os.stat(path).st_mode ^ mode) & 0o7777:
+            self._stop(_shown(path), "changes its permissions back")
 
     def _on_rename(self, source: Any, target: Any, source_folder: int, target_folder: int) -> None:
         self._refuse("moves", source, source_folder)
@@ -272,21 +280,13 @@ class TopLevel:
         _after_call(lambda: connection.set_authorizer(authorize) or True)
 
 
-def announce_writes(module: Any) -> None:
-    """Has a library that opens its files in compiled code raise the event that `open` would."""
-    cls = getattr(module, COMPILED_WRITERS[module.__name__], None)
-    if cls is None:
-        return
-    original = cls.__init__
+def _warn(what: str, kind: str, harm: str, place: tuple[str, int] | None, *, repaired: bool) -> None:
+    from spawnsafe.report.outcomes import CARRIED, LEFT_BEHIND
+    from spawnsafe.state.decisions.findings import warn_here
 
-    @wraps(original)
-    def __init__(self: object, *args: Any, **kwargs: Any) -> None:
-        path, mode = next(iter([*args, *kwargs.values()]), None), kwargs.get("mode", (*args, "r", "r")[1])
-        if isinstance(path, (str, os.PathLike)) and (mode == "w" or cls.__name__ != "File"):
-            sys.audit("open", path, "w", os.O_WRONLY | os.O_TRUNC)
-        original(self, *args, **kwargs)
-
-    cls.__init__ = __init__
+    reason = f"each worker runs the top level again, which {harm}"
+    outcome = LEFT_BEHIND if kind == "extra file" else CARRIED
+    warn_here(what, kind, "file", reason, "do that under the main guard", repaired, place, outcome)
 
 
 def _shown(path: Any) -> str:
