@@ -59,8 +59,9 @@ def _target(reference: Any) -> object:
 
 
 def _carry_reference(reference: Any, context: SendContext) -> Reduction:
+    """One that a worker inherits loses its callback: its target is kept alive, and so would never call it."""
     target = _target(reference)
-    if type(reference) is weakref.ref and reference.__callback__ is not None:
+    if type(reference) is weakref.ref and reference.__callback__ is not None and not context.inheriting:
         raise Unmovable("its callback would run in the worker, for an object that the sender still has")
     if target is None:
         return _dead_reference, (type(reference) in weakref.ProxyTypes,)

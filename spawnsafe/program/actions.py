@@ -17,6 +17,7 @@ from spawnsafe.program.bytecode import operands
 LOAD, STORE, CHANGE, CALL, TEST, RETURN, LEAVE, IMPORT = range(8)
 DISCARD, ARGUMENT = 8, 9  # a call's result is not used; a parameter other than `self` is
 ITEM, ALIAS = 10, 11  # an item is read; a variable is given a value
+IN_PLACE = 12  # an operator such as `+=` is applied, which changes a list or an array and not a number
 # The methods with which built-in containers, queues and context variables are changed.
 MUTATORS = frozenset(
     "add append appendleft clear discard extend extendleft fill insert pop popitem popleft put put_nowait"
@@ -29,6 +30,7 @@ _CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "LOAD_COMMON_CONSTANT")
 _DISPLAYS = ("BUILD_MAP", "BUILD_CONST_KEY_MAP")
 # Their results are new objects.
 _MAKERS = frozenset("Counter Namespace SimpleNamespace copy deepcopy defaultdict deque dict".split())
+_IN_PLACE_OPERATORS = range(13, 26)  # of BINARY_OP
 _SWAPS = {"ROT_TWO": 2, "ROT_THREE": 3, "ROT_FOUR": 4}  # Python 3.10
 
 
@@ -36,6 +38,8 @@ class Value(NamedTuple):
     path: tuple[str, ...] = ("",)
     constant: Any = ...  # the ellipsis, unless it is a literal
     is_result: bool = False  # of calling `path`
+    parameter: str = ""  # from which a local path starts
+    keyword: str = ""  # under which a call is given it
 
 
 IMPORTED = "<imported>"  # starts the path of a discarded call to what the function itself imports
@@ -71,9 +75,13 @@ class _Reader:
         self.stack: list[Value] = []
         self.variables: dict[str, Value] = {}
         self.first = Value((_NEW,)) if code.co_name in ("__init__", "__post_init__") else Value()
-        if code.co_argcount:
-            self.variables[code.co_varnames[0]] = self.first
         self.parameters = set(code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]) - {"self", "cls"}
+        self.variables.update((name, Value(parameter=name)) for name in self.parameters)
+        if code.co_argcount:
+            self.first = self.first._replace(parameter=code.co_varnames[0])
+            self.variables[code.co_varnames[0]] = self.first
+        self.changed: set[str] = set()  # the parameters whose own items it changes
+        self.keywords: tuple[str, ...] = ()  # of the next call
         at_jumps: dict[int, list[Value]] = {}
         deferred, falls_through = 0, True
         for each in dis.get_instructions(code):
@@ -82,6 +90,8 @@ class _Reader:
                 self.stack = at_jumps.get(each.offset, [])
             if each.is_jump_target:
                 self._forget_what_is_made()
+            if each.opname == "KW_NAMES":  # Python 3.11 and 3.12
+                self.keywords = code.co_consts[each.arg or 0]
             effect = deferred + dis.stack_effect(each.opcode, each.arg, jump=False)
             deferred = effect if each.opname == "PRECALL" else 0  # Python 3.11 splits a call in two
             if each.opname != "PRECALL":
@@ -107,6 +117,13 @@ class _Reader:
         self.actions.append(
             Action(self.offset, kind, ("", *path[1:]) if is_local else path, detail, is_on_first)
         )
+
+    def _note_change(
+        self, path: tuple[str, ...], through: Value, detail: Any = None, kind: int = CHANGE
+    ) -> None:
+        if path == ("",) and through.parameter:
+            self.changed.add(through.parameter)
+        self._note(kind, path, detail)
 
     def _replace(self, count: int, effect: int, value: Value) -> None:
         self.stack[len(self.stack) - count :] = [value] * (count + effect)
@@ -137,10 +154,11 @@ class _Reader:
         elif op in _CONSTANTS:
             stack.append(Value(constant=name))
         elif op in ("LOAD_ATTR", "LOAD_METHOD"):
-            self._note(LOAD, path := _step(stack.pop(), name))
-            stack += [Value(path), *[_NULL] * effect]
+            self._note(LOAD, path := _step(owner := stack.pop(), name))
+            stack += [Value(path, parameter=owner.parameter), *[_NULL] * effect]
         elif op == "BINARY_SUBSCR" or each.argrepr == "[]":
-            self._replace(2, effect, Value(path := _step(stack[-2], key := stack[-1].constant)))
+            path = _step(stack[-2], key := stack[-1].constant)
+            self._replace(2, effect, Value(path, parameter=stack[-2].parameter))
             if type(key) is str:
                 self._note(ITEM, path)
         elif op in _DISPLAYS:
@@ -154,7 +172,10 @@ class _Reader:
         elif op == "PUSH_NULL":
             stack.append(_NULL)
         elif op.startswith("CALL") and "INTRINSIC" not in op:
-            self._call([value for value in stack[effect - 1 :] if value.path], effect)
+            values = [value for value in stack[effect - 1 :] if value.path]
+            if op.endswith("_KW") and values and type(values[-1].constant) is tuple:
+                self.keywords = values.pop().constant
+            self._call(values, effect)
         elif op == "CONTAINS_OP":
             self._replace(2, effect, stack[-1])
         elif op in ("UNARY_NOT", "IS_OP", "COMPARE_OP", "UNPACK_SEQUENCE"):
@@ -165,11 +186,14 @@ class _Reader:
 
     def _call(self, values: list[Value], effect: int) -> None:
         callee, *arguments = values or [Value()]
+        for at, keyword in zip(reversed(range(len(arguments))), reversed(self.keywords), strict=False):
+            arguments[at] = arguments[at]._replace(keyword=keyword)
+        self.keywords = ()
         self._note(CALL, callee.path, arguments)
         ends_with_block = callee.path == ("",) and [each.constant for each in arguments[-2:]] == [None, None]
         result = Value(callee.path, is_result=not ends_with_block)
         if len(callee.path) > 1 and callee.path[-1] in MUTATORS:
-            self._note(CHANGE, callee.path[:-1])
+            self._note_change(callee.path[:-1], callee)
         if callee.path[-1] in _MAKERS or callee.path in (("list",), ("set",)):
             result = Value((_MADE,))
         elif callee.path[-1] in ("get", "setdefault") and arguments:
@@ -187,10 +211,14 @@ class _Reader:
         elif op == "STORE_ATTR":
             self._note(STORE, _step(stack[-1], name), stack[-2], stack[-1] is self.first)
         elif op in ("STORE_SUBSCR", "DELETE_SUBSCR"):
-            key = stack[-1].constant
-            self._note(STORE if type(key) is str else CHANGE, _step(stack[-2], key), stack[-3])
+            if type(key := stack[-1].constant) is str:
+                self._note(STORE, _step(stack[-2], key), stack[-3])
+            else:
+                self._note_change(_held(stack[-2]), stack[-2], stack[-3])
         elif op == "STORE_SLICE":
-            self._note(CHANGE, stack[-3].path)
+            self._note_change(stack[-3].path, stack[-3])
+        elif op.startswith("INPLACE_") or (op == "BINARY_OP" and name in _IN_PLACE_OPERATORS):
+            self._note_change(_held(stack[-2]), stack[-2], kind=IN_PLACE)
         elif op == "POP_TOP" and stack[-1].is_result:
             self._note(DISCARD, stack[-1].path)
         elif op == "RETURN_VALUE":
@@ -216,6 +244,12 @@ def actions_of(code: CodeType) -> list[Action]:
         if action.kind == STORE and len(action.path) == 2 and action.path[0] in code.co_freevars:
             actions.append(action._replace(path=("", action.path[1])))
     return actions
+
+
+@lru_cache(maxsize=1 << 12)
+def changed_parameters(code: CodeType) -> set[str]:
+    """Those to whose items it adds or assigns. A change to a named part of one is among its actions."""
+    return _Reader(code).changed
 
 
 def may_write(code: CodeType, name: str) -> bool:

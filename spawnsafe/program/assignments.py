@@ -14,8 +14,9 @@ from spawnsafe.program.actions import MUTATORS
 from spawnsafe.program.places import Place
 from spawnsafe.program.syntax import FUNCTIONS, bound_names, walk_scope
 
-_VERBS = ("add_", "fit", "load", "merge", "read", "register", "set")
+_VERBS = ("add_", "config", "fit", "load", "merge", "read", "register", "set")
 _MOST_FILES = 8
+ANY_CALL = ("*",)  # for `calls`: also each statement that is a call, for all that it is given
 
 
 def _names(node: ast.AST) -> list[str]:
@@ -29,6 +30,10 @@ def _names(node: ast.AST) -> list[str]:
 
 def _written(node: ast.AST, variables: set[str] | None, calls: tuple[str, ...]) -> list[str]:
     """The path that this node writes to. Of plain names only `variables` count, or with None all."""
+    if calls == ANY_CALL:
+        if isinstance(node, ast.Expr) and isinstance(call := node.value, ast.Call):
+            return [name for each in (call.func, *call.args) for name in _names(each)]
+        calls = ()
     if isinstance(node, ast.Call):
         *owner, method = _names(node.func) or [""]
         if method in calls if calls else method in MUTATORS or method.startswith(_VERBS):
@@ -94,7 +99,9 @@ def likeliest(
                 continue
             fit = len(set(written) & set(path))
             is_on_path = written[-1] in path or path[0] in written[:-1] or path[-1] in written
-            is_foreign = len(written) == 1 and filename != files[0] and not isinstance(node, ast.Call)
+            is_foreign = (
+                len(written) == 1 and filename != files[0] and not isinstance(node, (ast.Call, ast.Expr))
+            )
             if is_on_path and not is_foreign and (is_later, fit) > best[:2]:
                 best = is_later, fit, Place(filename, node.lineno)
     return best[0], best[2]

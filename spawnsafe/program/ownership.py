@@ -135,10 +135,16 @@ def class_attribute(cls: type, name: str) -> object:
     return None if base is None else base.__dict__[name]
 
 
+def is_compiled_proxy(cls: type) -> bool:
+    """Whether its instances pass for another object. Even their `__dict__` is that object's."""
+    descriptor = class_attribute(cls, "__class__")
+    return type(descriptor) is GetSetDescriptorType and descriptor.__objclass__ is not object
+
+
 def own_attributes(obj: object) -> dict:
     """An instance's `__dict__`, read without running its `__getattribute__` or a property."""
     descriptor = class_attribute(type(obj), "__dict__")
-    if type(descriptor) not in (GetSetDescriptorType, MemberDescriptorType):
+    if type(descriptor) not in (GetSetDescriptorType, MemberDescriptorType) or is_compiled_proxy(type(obj)):
         return {}
     attributes = descriptor.__get__(obj)  # type: ignore[attr-defined]
     return attributes if issubclass(type(attributes), dict) else {}

@@ -16,6 +16,7 @@ from spawnsafe.state.decisions.later_writes import LaterWrites
 from spawnsafe.state.decisions.own_writes import is_written
 from spawnsafe.state.decisions.workers_code import Writes, name_of
 from spawnsafe.state.forms.builtin import CONTENT, is_cached_property, is_fixed
+from spawnsafe.state.outside.setting import CALLED
 from spawnsafe.state.table import node_of
 from spawnsafe.state.worker.comparison import MISSING, ORDER
 from spawnsafe.system import said
@@ -241,12 +242,16 @@ def _files(first: str, code: WorkersCode) -> list[str]:
 def warn_of_own(node: int, path: Path, code: WorkersCode) -> None:
     """The worker keeps its own in every mode, so it lacks a seed or a change of the parent's."""
     from spawnsafe.kinds.maps import is_anonymous
+    from spawnsafe.program.assignments import ANY_CALL
 
     form, type_name, _, _ = code.comparison.rows[node]
     names = [name for name, _ in code.steps(path) if name]
     label = ".".join([code.comparison.label(path[0]), *names[1:]])
     is_split = type_name == "mmap.mmap" and is_anonymous(code.comparison.objects[node])
+    calls: tuple[str, ...]
     calls, reason, advice = _SEEDED if form == table.RANDOM else _ANONYMOUS if is_split else _OPAQUE
+    if code.comparison.table.places.get(node) == {} and form != table.PARTIAL:  # no change to it shows
+        calls = ANY_CALL
     if said.is_first(f"own {label}") and ((guess := _guess(names, path[0], code, calls))[0] or is_split):
         _warn_of_loss(label, type_name, reason, advice, guess[1])
 
@@ -286,11 +291,11 @@ def warn_of_setting(
     is_patch = setting.is_patch
     calls = setting.set_by if setting.write else setting.set_by[:1]  # the others make generators of their own
     place = assignments.first_use(calls, _files("__main__", code), stores_only=is_patch)
-    if setting.setters and not place:  # each import calls the setter, and the rest is the library's doing
-        return
+    if (setting.setters or setting.name.startswith(CALLED)) and not place:
+        return  # each import makes the call, and the rest is the library's doing
     reason = f"the parent has {'patched' if is_patch else 'set'} it, and a worker starts without that"
     advice = "do that in each worker too, as with spawnsafe.in_every_worker(function, ...)"
-    if not setting.write:
+    if setting.read_by and not setting.write:
         _, reason, advice = _SEEDED
     outcome, what = CARRIED if is_whole else LEFT_BEHIND, "patch" if is_patch else "setting"
     kind = "logging" if setting.module == "logging" and not is_patch else what

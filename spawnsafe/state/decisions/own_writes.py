@@ -14,6 +14,7 @@ from spawnsafe.program.bytecode import operands
 from spawnsafe.program.namespaces import functions_behind, home_of
 from spawnsafe.program.ownership import class_attribute, mro
 from spawnsafe.program.reach import ANY_GLOBAL
+from spawnsafe.state.decisions.changes_by_calls import is_changed_by_call
 from spawnsafe.state.decisions.workers_code import WorkersCode, Writes, name_of
 from spawnsafe.state.table import OBJECT, RECORDS, node_of
 
@@ -28,7 +29,8 @@ _BY_NAME = frozenset({"setattr", "vars", "__dict__"})
 
 def is_workers_to_set(code: WorkersCode, path: Path) -> bool:
     """Not a part of an argument, which has the parent's values under plain spawn too."""
-    return path[-1][0] not in code.comparison.table.with_payload and is_written(code, path)
+    is_argument = path[-1][0] in code.comparison.table.with_payload
+    return not is_argument and (is_written(code, path) or is_changed_by_call(code, path))
 
 
 def is_written(code: WorkersCode, path: Path) -> bool:

@@ -65,6 +65,7 @@ class WorkersCode:
         self.reach, self.comparison = reach, comparison
         self._writers: dict[str, list[tuple[Action, Function]]] = {}
         self.judged: set[tuple[int, Any]] = set()  # differences that one of their paths has been warned of
+        self.changed_arguments: dict[tuple[CodeType, int], list[Any]] = {}  # see `changes_by_calls`
         self._ways: dict[int | None, list[str | None]] = {}
         self._index: dict[object, list[Function]] = {}
 
@@ -167,6 +168,8 @@ class WorkersCode:
         if package == "builtins":
             return self.loads(setting.set_by[0])
         homes = {*map(module_of, self.reach.globals.values()), *self.reach.names}
+        wrappers = (each for each in self.reach.globals.values() if type(each) is FunctionType)
+        homes.update(each.__globals__.get("__name__") for each in wrappers)  # a decorator's
         is_used = any(_is_of(package, home) for home in homes)
         return is_used and (not setting.read_by or self._names_any([*setting.read_by, *setting.set_by]))
 

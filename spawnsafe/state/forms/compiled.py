@@ -5,11 +5,12 @@ from __future__ import annotations
 import copyreg
 import io
 import sys
-from functools import partial
+from functools import lru_cache, partial
 from types import BuiltinMethodType, MethodDescriptorType, MethodType, ModuleType
 
 from spawnsafe.kinds.iterators import reduce_count
 from spawnsafe.program.modules import is_program_class, is_program_module
+from spawnsafe.program.namespaces import functions_behind
 from spawnsafe.program.ownership import (
     class_attribute,
     class_module,
@@ -62,7 +63,7 @@ class Recipe(Form):
             "grad": obj.grad if is_a(obj, "torch", "Tensor") and obj.is_leaf else None,  # pickle drops it
         }
         parts |= {(name,): each for name, each in later.items() if each is not None}
-        return parts | (own_attributes(obj) if is_program_class(type(obj)) else {})
+        return parts | (own_attributes(obj) if is_program_class(type(obj)) else _added_to(obj, state))
 
     def reduce(self, obj: Any) -> tuple:
         cls = type(obj)
@@ -91,7 +92,7 @@ class Recipe(Form):
             return reducer(obj)
         if is_a(obj, "numpy", "ndarray") and (owner := _owner_of(obj)) is not None:
             offset = obj.__array_interface__["data"][0] - owner.__array_interface__["data"][0]
-            return _view, (owner, obj.shape, obj.dtype, offset, obj.strides, obj.flags.writeable)
+            return _view, (cls, owner, obj.shape, obj.dtype, offset, obj.strides, obj.flags.writeable)
         return _ask_library(obj)
 
     def make(self, head: Any, fixed: Parts) -> Any:
@@ -105,12 +106,35 @@ class Recipe(Form):
             obj[key] = value
         if ("state",) in parts:
             restore = parts.get(("setter",)) or library_hook(type(obj), "__setstate__") or _set_attributes
-            restore(obj, parts["state",])
+            # The state may be the object's own dict, which the hook may clear before it reads the state.
+            restore(obj, dict(state) if (state := parts["state",]) is own_attributes(obj) else state)
         if ("grad",) in parts:
             obj.grad = parts["grad",]
         _set_attributes(
             obj, {key: value for key, value in parts.items() if type(key) is str and key[0] != "<"}
         )
+
+
+def _added_to(obj: Any, state: object) -> Parts:
+    """The attributes that the program has put on a library's object, and that its hook leaves out."""
+    if type(state) is not dict:
+        return {}
+    attributes = own_attributes(obj)
+    cls: Any = type(obj)
+    names = (name for name in attributes.keys() - state.keys() if type(name) is str and name[:1] != "_")
+    return {name: attributes[name] for name in sorted(names) if name not in _known_to(cls)}
+
+
+@lru_cache(maxsize=256)
+def _known_to(cls: Any) -> set[str]:
+    """The attributes that the class has, or that its methods assign."""
+    from spawnsafe.program.bytecode import operands
+
+    members = [each for base in mro(cls) for each in vars(base).items()]
+    codes = [method.__code__ for _, value in members for method in functions_behind(value)]
+    hooks = (each.co_consts for each in codes if each.co_name in HOOKS)
+    stored = (operands(each, "STORE_ATTR") for each in codes)
+    return set(dict(members)).union(*stored, (each for found in hooks for each in found if type(each) is str))
 
 
 def _ask_library(obj: Any) -> tuple:
@@ -181,14 +205,18 @@ def _set_attributes(obj: object, state: Any) -> None:
 
 def _owner_of(array: Any) -> Any:
     """The array whose memory this one views."""
-    owner = array
-    while type(owner.base) is type(array):
+    if own_attributes(owner := array) and not is_program_class(type(array)):
+        return None  # only its library knows what they mean
+    while is_a(owner.base, "numpy", "ndarray"):
         owner = owner.base
     return owner if owner is not array and Buffer.suits(owner) and not array.dtype.hasobject else None
 
 
-def _view(owner: Any, shape: tuple, dtype: Any, offset: int, strides: tuple, writable: bool) -> Any:
-    view = type(owner)(shape, dtype, owner.T if owner.flags.f_contiguous else owner, offset, strides)
+def _view(
+    cls: type, owner: Any, shape: tuple, dtype: Any, offset: int, strides: tuple, writable: bool
+) -> Any:
+    memory = owner.T if owner.flags.f_contiguous else owner
+    view = owner.__new__(cls, shape, dtype, memory, offset, strides)
     if not writable:
         view.flags.writeable = False
     return view

@@ -6,12 +6,13 @@ The worker's own stands in for it only if it leads to the same place. Other opti
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from functools import lru_cache
 from typing import Any
 
 from spawnsafe.diagnose.graph import visible_attributes
 from spawnsafe.program.classes import constructor_parameters
-from spawnsafe.program.ownership import ATOMS, class_attribute, class_module
+from spawnsafe.program.ownership import ATOMS, class_attribute, class_module, class_name
 
 _PLACES = frozenset(
     "address bucket database db dsn endpoint filename host hostname path port region uri url".split()
@@ -41,6 +42,17 @@ def describe(obj: object) -> tuple[Values, Values]:
             if type(value) not in ATOMS and len(path) < _DEEPEST and len(pending) < _MOST_OBJECTS:
                 pending.append(((*path, name), value, is_given))
     return places, options
+
+
+def unsent(obj: object, sent: Container[str]) -> Values:
+    """What the public containers hold that stay behind, as one thing in them cannot be moved."""
+    public = {name: each for name, each in _named_parts(obj) if name[:1] != "_" and name not in sent}
+    contents = {name: each.values() if type(each) is dict else each for name, each in public.items()}
+    return {
+        (name,): " ".join(class_name(type(each)) for each in list(contents[name]))
+        for name in public
+        if type(public[name]) in (dict, list)
+    }
 
 
 def _is_plain(value: Any, depth: int = 3) -> bool:

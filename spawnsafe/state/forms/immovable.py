@@ -184,8 +184,10 @@ class Partial(Object):
 
     def parts(self, obj: Any) -> Parts:
         attributes = own_attributes(obj)
+        if "__wrapped__" not in attributes:
+            return dict(attributes)
         # Around one of the program's functions, all else is the library's business.
-        return {"__wrapped__": attributes["__wrapped__"]} if "__wrapped__" in attributes else dict(attributes)
+        return {name: attributes[name] for name in ("__wrapped__", "cache") if name in attributes}
 
     def write(self, obj: Any, parts: Parts, old: Parts) -> None:
         own_attributes(obj).update(parts)

@@ -165,6 +165,17 @@ def _write_autocast(torch: Any, value: list) -> None:
     torch.set_autocast_dtype("cpu", value[1])
 
 
+def _read_hooks(torch: Any) -> dict:
+    """Those for all modules, with their options."""
+    names = vars(torch.nn.modules.module)
+    return {name: each for name, each in names.items() if name.startswith("_global_") and each}
+
+
+def _read_colormaps(matplotlib: Any) -> dict:
+    known = matplotlib.colormaps
+    return {name: each for name, each in known._cmaps.items() if name not in known._builtin_cmaps}
+
+
 def _read_numpy_seed(random: Any) -> bool:
     """Seeding the global generator drops the sequence from which it was first seeded."""
     return random.mtrand._rand._bit_generator._seed_seq is None
@@ -213,6 +224,15 @@ SETTINGS = [
         "autocast",
         lambda m: [m.is_autocast_enabled("cpu"), m.get_autocast_dtype("cpu")],
         _write_autocast,
+    ),
+    Setting(
+        "torch",
+        "hooks for all modules",
+        "register_module_forward_hook register_module_forward_pre_hook register_module_full_backward_hook",
+        _read_hooks,
+        lambda m, v: vars(m.nn.modules.module).update(v),
+        only_adds=True,
+        only_if_named=True,
     ),
     Setting(
         "torch", "seed", "manual_seed Generator", _read_torch_seed, None, read_by=_TORCH_DRAWS, only_adds=True
@@ -267,6 +287,16 @@ SETTINGS = [
         lambda m, v: m.set_config(**v),
     ),
     Setting("pandas", "options", "set_option options", _read_pandas, _write_pandas),
+    registry("xarray", "options", "set_options", lambda m: m.core.options.OPTIONS),
+    Setting(
+        "matplotlib",
+        "colormaps",
+        "register",
+        _read_colormaps,
+        lambda m, v: m.colormaps._cmaps.update(v),
+        only_adds=True,
+        only_if_named=True,
+    ),
     Setting("matplotlib", "rcParams", "rc rcdefaults", _read_rc, _write_rc),
     Setting(
         "matplotlib",
@@ -280,6 +310,12 @@ SETTINGS = [
     registry("gymnasium", "environments", "register register_envs", lambda m: m.envs.registration.registry),
     registry(
         "omegaconf", "resolvers", "register_new_resolver", lambda m: m.basecontainer.BaseContainer._resolvers
+    ),
+    registry(
+        "gin",
+        "bindings",
+        "parse_config parse_config_file parse_config_files_and_bindings bind_parameter",
+        lambda m: m.config._CONFIG,
     ),
     Setting("yaml", "tags", "add_constructor add_representer", _read_yaml, _write_yaml),
     Setting("absl.flags", "flags", "FLAGS.__call__", _read_flags, _write_flags),

@@ -7,8 +7,8 @@ from contextlib import suppress
 from types import ModuleType
 
 from spawnsafe.program.ownership import module_vars
-from spawnsafe.state.outside import installed, logs, standard
-from spawnsafe.state.outside.setting import PATCH, SET_BY, Setting
+from spawnsafe.state.outside import calls, installed, logs, standard
+from spawnsafe.state.outside.setting import CALLED, PATCH, SET_BY, Setting
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -50,6 +50,8 @@ def _patch(module: str, key: str) -> Setting:
 def setting_of(module: str, key: str) -> Setting:
     if key.startswith(logs.LOGGER):
         return logs.logger_setting(module, key.removeprefix(logs.LOGGER))
+    if key.startswith(CALLED):
+        return calls.setting(module, key)
     return _patch(module, key) if key.startswith(PATCH) else _BY_KEY[module, key]
 
 
@@ -81,12 +83,17 @@ class Library:
 
 
 def libraries(
-    patches: dict[tuple[str, str], set[str]], is_named: Callable[[list[str]], bool], *, fix: bool
+    patches: dict[tuple[str, str], set[str]],
+    called: set[tuple[str, str]],
+    is_named: Callable[[list[str]], bool],
+    *,
+    fix: bool,
 ) -> list[Library]:
     """Those that this process has imported. Explain mode looks only at the settings that change results.
 
     `patches` has, for each place that the program has written, the setters through which it did.
-    `is_named` says whether its code has one of some names.
+    `called` has the keys of its other calls that set something up. `is_named` says whether its code has one
+    of some names.
     """
     keys: dict[str, list[str]] = {}
     for setting in (*SETTINGS, *logs.loggers()):
@@ -95,4 +102,6 @@ def libraries(
                 keys.setdefault(setting.module, []).append(setting.name)
     for (module, path), setters in sorted(patches.items()):
         keys.setdefault(module, []).append(PATCH + path + SET_BY * bool(setters) + " ".join(sorted(setters)))
+    for module, key in sorted(called):
+        keys.setdefault(module, []).append(key)
     return [Library(module, names) for module, names in keys.items()]

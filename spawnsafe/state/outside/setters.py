@@ -16,6 +16,7 @@ from spawnsafe.program.bytecode import nested, returns_nothing
 from spawnsafe.program.modules import is_program_module
 from spawnsafe.program.namespaces import functions_behind
 from spawnsafe.program.ownership import ATOMS, class_attribute, module_of, module_vars, mro, own_attributes
+from spawnsafe.state.outside import calls
 from spawnsafe.state.outside.library import SETTINGS
 from spawnsafe.state.outside.patches import place_of
 
@@ -37,23 +38,32 @@ _PLAIN_MODULES = frozenset(
 )
 _NOT_PLAIN = frozenset("__import__ delattr eval exec globals open print setattr super vars".split())
 _MOST_NAMES, _MOST_HELPERS = 30, 8
+_IN_TABLE = {(each.module.partition(".")[0], name) for each in SETTINGS for name in each.set_by}
 
 
-def find_setters(code: Iterable[tuple[list[CodeType], dict]]) -> dict[Place, set[str]]:
-    """Where the setters that this code of the program's calls store their values, each with their names."""
+def find_setters(code: Iterable[tuple[list[CodeType], dict]]) -> tuple[dict[Place, set[str]], set[Place]]:
+    """Where the setters that this code of the program's calls store their values, each with their names.
+
+    Then the keys of its other calls that seem to set up a library.
+    """
     found: dict[Place, set[str]] = {}
+    others = set()
     for functions, namespace in code:
         names = set().union(*[each.co_names for each in functions])
-        for name, callee in _candidates(names, namespace):
-            places = _stored_by(*callee)
-            if places and any(_calls_for_effect(each, name) for each in functions):
+        for name, (function, owner) in _candidates(names, namespace):
+            is_short = len(function.__code__.co_names) < _MOST_NAMES and returns_nothing(function.__code__)
+            places = _stored_by(function, owner) if is_short and function.__name__ != "__init__" else ()
+            if places and any(_calls(each, name, for_effect=True) for each in functions):
                 for place in places:
                     found.setdefault(place, set()).add(name)
-    return found
+            elif calls.seems_to_set_up(name) and (owner is None or place_of(owner, "")):
+                if (key := calls.key_of(name, function)) and any(_calls(each, name) for each in functions):
+                    others.add(key)
+    return found, others
 
 
 def _candidates(names: set[str], namespace: dict) -> Iterator[tuple[str, Callee]]:
-    """The libraries' short functions without a result to which a chain of these names leads."""
+    """The libraries' functions to which a chain of these names leads."""
     steps: list[tuple[Any, str, Any]] = [
         (None, name, namespace[name]) for name in names.intersection(namespace)
     ]
@@ -65,10 +75,12 @@ def _candidates(names: set[str], namespace: dict) -> Iterator[tuple[str, Callee]
             continue
         seen.add(id(value))
         if callee := _callee(owner, value):
-            code = callee[0].__code__
-            if len(code.co_names) < _MOST_NAMES and returns_nothing(code) and not _is_in_table(callee[0]):
+            if not _is_in_table(name, callee[0]):
                 yield name, callee
         else:
+            start = class_attribute(value, "__init__") if issubclass(type(value), type) else None
+            if type(start) is FunctionType and name.islower() and not _is_in_table(name, start):
+                yield name, (start, None)  # a class that is used as a function, or in `with`
             holders = mro(value if issubclass(type(value), type) else type(value))
             tables = (module_vars(value) or own_attributes(value), *map(vars, holders))
             steps += [(value, each, table[each]) for table in tables for each in table.keys() & names]
@@ -84,11 +96,9 @@ def _is_librarys(module: object) -> bool:
     )
 
 
-def _is_in_table(function: FunctionType) -> bool:
+def _is_in_table(name: str, function: FunctionType) -> bool:
     package = str(function.__module__).partition(".")[0]
-    return any(
-        each.module.partition(".")[0] == package and function.__name__ in each.set_by for each in SETTINGS
-    )
+    return not _IN_TABLE.isdisjoint([(package, name), (package, function.__name__)])
 
 
 def _attribute(owner: Any, name: str) -> object:
@@ -108,12 +118,13 @@ def _callee(owner: object, value: object) -> Callee | None:
     return functions[-1], owner if is_method else None
 
 
-def _calls_for_effect(code: CodeType, name: str) -> bool:
+def _calls(code: CodeType, name: str, *, for_effect: bool = False) -> bool:
     """Not before a main guard, as the worker's import makes those calls too."""
-    from spawnsafe.program.actions import DISCARD, IMPORTED, actions_of, past_main_guard
+    from spawnsafe.program.actions import CALL, DISCARD, IMPORTED, actions_of, past_main_guard
 
     actions = past_main_guard(actions_of(code)) if name in code.co_names else ()
-    return any(each.kind == DISCARD and each.path[-1] in (name, IMPORTED) for each in actions)
+    kinds = [DISCARD] if for_effect else [DISCARD, CALL]
+    return any(each.kind in kinds and each.path[-1] in (name, IMPORTED) for each in actions)
 
 
 def _stored_by(function: FunctionType, owner: object) -> set[Place]:

@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 PATCH = "."  # starts the name of a patch, which is its path from the module
+CALLED = "call of "  # starts the name of what a call has set up; the function and its data follow
 SET_BY = ", set by "  # follows that path if the program has made the patch through a library's setters
 
 

@@ -100,11 +100,11 @@ class Selection:
         self.modules = {name: id(module) for name, module in modules.items()}
         known = _all_code(modules)
         self.deleted = [name for functions, _ in known if fix for name in may_delete(functions)]
-        mocked = find_setters(known) if settings.inherit else {}
+        mocked, called = find_setters(known if settings.inherit else [])
         mocked |= {place: set() for place in find_patches(known, modules.values()) if settings.inherit}
         outside = [
             each
-            for each in libraries(mocked, partial(_names_any, known), fix=fix)
+            for each in libraries(mocked, called, partial(_names_any, known), fix=fix)
             if each.module not in modules and settings.inherit
         ]
         self.libraries = [each.module for each in outside]
@@ -148,10 +148,12 @@ class Selection:
         walker, places, options = self.walker, dict[int, object](), {}
         staying = {node for node, row in walker.rows.items() if table.PARTIAL <= row[0] <= table.UNSEEN}
         for node in staying - walker.unopened - self.in_settings:
-            from spawnsafe.state.forms.destinations import describe
+            from spawnsafe.state.forms.destinations import describe, unsent
 
             if "__wrapped__" not in (attributes := own_attributes(obj := walker.objects[node])):
                 found, options[node] = describe(obj)
+                if walker.rows[node][0] == table.PARTIAL:  # its options are merged
+                    options[node] = unsent(obj, walker.rows[node][3])
                 is_opaque = not attributes and walker.rows[node][::2] == (table.IMMOVABLE, None)
                 places |= {node: found} if is_opaque or is_library_class(type(obj)) else {}
         return places, options

@@ -354,7 +354,9 @@ class Walker:
         """Half of a library's bookkeeping is worse than none, so one that cannot move whole stays put."""
         rows, holders = self.rows, defaultdict(list)
         new = [node for node in self.new if node in rows]
-        pending = [node for node in new if table.CHANNEL <= rows[node][0] <= table.ADDRESS]
+        pending = [node for node in new if table.CHANNEL <= rows[node][0] <= table.UNSEEN]
+        # The id of an object that is sent becomes that of its copy.
+        pending += [n for n in new if rows[n][0] == table.ADDRESS and not self.known(self.objects[n])]
         for node in new:
             for child in filter(None, map(node_of, rows[node][3].values())):
                 holders[child].append(node)
@@ -373,9 +375,8 @@ class Walker:
                     public = {k: part for k, part in parts.items() if self._is_setting(k, part, options)}
                     head = FORMS[table.IMMOVABLE].head(self.objects[node])
                     closed = table.UNSEEN if head is None else table.IMMOVABLE
-                    rows[node] = (
-                        (table.PARTIAL, name, head, public) if _is_plain(cls) else (closed, name, head, {})
-                    )
+                    is_open = _is_plain(cls) or (form == table.PARTIAL and "cache" in public)
+                    rows[node] = (table.PARTIAL, name, head, public) if is_open else (closed, name, head, {})
 
     def _is_setting(self, key: object, part: Any, options: set[str]) -> bool:
         """What the constructor was given, and what is public. Other flags speak of what did not travel."""

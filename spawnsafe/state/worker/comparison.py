@@ -14,6 +14,7 @@ from spawnsafe.state import table
 from spawnsafe.state.forms.builtin import CONTAINERS, CONTENT, layout
 from spawnsafe.state.forms.fields import field_names
 from spawnsafe.state.outside.library import Library
+from spawnsafe.state.outside.setting import CALLED
 from spawnsafe.state.table import FORMS, NAMESPACE
 from spawnsafe.system import collector, settings
 
@@ -64,7 +65,7 @@ def _is_named(name: tuple, own: Any) -> bool:
 
 class Comparison:
     def __init__(self, rows: Table, *, fix: bool, by_name: bool) -> None:
-        self.table, self.rows, self._fix, self._by_name = rows, rows.rows, fix, by_name
+        self.table, self.rows, self._fix, self.by_name = rows, rows.rows, fix, by_name
         self.objects: dict[int, Any] = {}  # for each row, the worker's object
         self.own_parts: dict[int, Parts] = {}  # as they were when they were compared
         self.differing: defaultdict[int, list] = defaultdict(list)  # the keys under which a row differs
@@ -83,6 +84,8 @@ class Comparison:
 
     def label(self, slot: Slot) -> str:
         owner = self.module_names.get(slot[0]) or self.rows[slot[0]][2][1]
+        if slot[0] in self.libraries and slot[1].startswith(CALLED):
+            return f"{owner.partition('.')[0]}: {CALLED}{self.libraries[slot[0]].settings[slot[1]].set_by[0]}"
         if slot[0] in self.libraries:
             return owner + slot[1] if slot[1][0] == "." else f"{owner}: {slot[1].strip()}"
         return slot[1] if owner == "__main__" else f"{owner}.{slot[1]}"
@@ -139,14 +142,17 @@ class Comparison:
 
     def _may_lack_changes(self, node: int) -> bool:
         """Whether the worker keeps its own, although the parent's may be in another state."""
-        form, name, _, _ = self.rows[node]
+        form, name, _, parts = self.rows[node]
         if form == table.RANDOM or name == "mmap.mmap" or self.table.places.get(node) == {}:
             return True
-        if form == table.PARTIAL or not self.table.options.get(node):  # the former's options are merged
+        if not self.table.options.get(node):
             return False
-        from spawnsafe.state.forms.destinations import describe, differ
+        from spawnsafe.state.forms.destinations import describe, differ, unsent
 
-        return differ(describe(self.objects[node])[1], self.table.options[node])
+        own = self.objects[node]
+        return differ(
+            unsent(own, parts) if form == table.PARTIAL else describe(own)[1], self.table.options[node]
+        )
 
     def release(self, kept: Iterable[int]) -> None:
         """Lets go of the objects that did not differ, so that the worker's code can still free them."""
@@ -235,7 +241,7 @@ class Comparison:
         """Whether a worker that was asked for by name keeps this tensor. Its values may still arrive."""
         device, _, shape, _ = self.rows[node][2]
         is_sent = node in self.table.with_payload
-        return self._by_name and (not is_sent or (str(own.device) != device and own.shape == shape))
+        return self.by_name and (not is_sent or (str(own.device) != device and own.shape == shape))
 
     def _leads_elsewhere(self, node: int, own: object) -> bool:
         if not self.table.places.get(node):

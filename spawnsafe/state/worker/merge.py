@@ -273,7 +273,8 @@ class Merge:
             self.updated.add(node)
             if form == table.BUFFER:
                 content = FORMS[form].content(obj)
-                old[CONTENT] = bytes(content) if len(content) <= _MOST_KEPT else obj
+                is_kept = len(content) <= _MOST_KEPT or self.comparison.by_name  # its code may yet write it
+                old[CONTENT] = bytes(content) if is_kept else obj
         FORMS[form].write(obj, parts, old or {})
 
     def _build_class(self, node: int) -> Generator[Any, Any, Any]:
@@ -391,6 +392,8 @@ class Merge:
             node, key = path[at - 1]
             own = self.comparison.own_parts.get(node)
             changes[node][key] = absent(path) if own is None else own.get(key, MISSING)
+            if at < len(path) and (inner := path[-1])[0] in self.updated:  # which holds this one still
+                changes[inner[0]][inner[1]] = self.comparison.own_parts[inner[0]].get(inner[1], MISSING)
             if type(key) is tuple and len(key) == 2 and own is None:  # an item's key and value go together
                 changes[node] |= dict.fromkeys([(key[0], 0), (key[0], 1)], MISSING)
         for node, parts in changes.items():

@@ -34,6 +34,8 @@ LIBRARY = """
         global _is_running
         threading.Thread(target=function).start()
         _is_running = True
+    def configure(text):
+        _hooks.update(__import__("json").loads(text))
 """
 
 
@@ -84,6 +86,22 @@ def test_no_warning_where_the_setter_is_the_initializer(run, flags):
 def test_a_function_that_does_more_than_store_is_no_setter(run):
     source = script("import media", "media.run_in_background(int)", "media._is_running")
     run(source, "--fix").printed("False").quietly()
+
+
+@in_both_modes
+def test_what_such_a_function_has_set_up_is_reported(run, flags):
+    source = script("import media", """media.configure('{"a": 1}')""", "media._hooks")
+    run(source, *flags).printed("{}").said("media: call of configure", place(source, "media.configure"))
+
+
+@pytest.mark.parametrize(
+    ("guard", "result"),
+    [("set_up()", "set_up() or 1"), ("set_up()", "1"), ("if not sys.argv: set_up()", "len([media._hooks])")],
+    ids=["the worker calls it", "the worker does not use the library", "nobody calls it"],
+)
+def test_but_not_where_it_makes_no_difference(run, guard, result):
+    top = """import media\ndef set_up(): media.configure('{"a": 1}')"""
+    run(script(top, guard, result)).printed("1").quietly()
 
 
 def test_nothing_is_carried_if_any_of_it_cannot_move(run):

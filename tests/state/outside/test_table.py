@@ -50,6 +50,7 @@ SEEN = {
         "torch: default device": "meta",
         "torch: print options": "tensor([0.33])",
         "torch: CPU autocast": True,
+        "torch: hooks for all modules": 2,
         "torch: threads": 7,
         "torch.multiprocessing: sharing strategy": "file_system",
         "torch.distributed: rank": [0, 1],
@@ -60,6 +61,8 @@ SEEN = {
         "scipy.special: error handling": "raised SpecialFunctionError",
         "sklearn: configuration": True,
         "pandas: options": "0.333",
+        "xarray: options": "outer",
+        "matplotlib: colormaps": "signal",
         "matplotlib: rcParams": 42,
         "matplotlib: backend": "svg",
         "cv2: threads": 1,
@@ -67,6 +70,7 @@ SEEN = {
     "registry_rows.py": {
         "gymnasium: environments": 9,
         "omegaconf: resolvers": 8,
+        "gin: bindings": 224,
         "yaml: tags": "ABC",
         "absl.flags: flags": 5,
         "django: setup": ["north", "ContentType"],
@@ -75,8 +79,8 @@ SEEN = {
 }
 NEEDS = {
     "torch_rows.py": ["torch"],
-    "data_rows.py": ["numpy", "pandas", "matplotlib", "cv2", "sklearn"],
-    "registry_rows.py": ["gymnasium", "omegaconf", "absl", "django", "loguru", "yaml"],
+    "data_rows.py": ["numpy", "pandas", "matplotlib", "cv2", "sklearn", "xarray"],
+    "registry_rows.py": ["gin", "gymnasium", "omegaconf", "absl", "django", "loguru", "yaml"],
 }
 POSIX_ONLY = {"time: time zone", "os: umask"}
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"} if sys.platform == "linux" else {}

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import scipy.special
 import sklearn
+import xarray
 from observing import save_what_a_worker_sees
 
 
@@ -16,6 +17,8 @@ def readers():
         "scipy.special: error handling": lambda: scipy.special.gammaln(0),
         "sklearn: configuration": lambda: sklearn.get_config()["assume_finite"],
         "pandas: options": lambda: pd.Series([1 / 3]).to_string(index=False).strip(),
+        "xarray: options": lambda: xarray.get_options()["arithmetic_join"],
+        "matplotlib: colormaps": lambda: matplotlib.colormaps["signal"].name,
         "matplotlib: rcParams": lambda: matplotlib.rcParams["figure.dpi"],
         "matplotlib: backend": lambda: matplotlib.get_backend(auto_select=False),
         "cv2: threads": lambda: cv2.getNumThreads(),
@@ -28,6 +31,8 @@ if __name__ == "__main__":
     scipy.special.seterr(singular="raise")
     sklearn.set_config(assume_finite=True)
     pd.set_option("display.precision", 3)
+    xarray.set_options(arithmetic_join="outer")
+    matplotlib.colormaps.register(matplotlib.colors.ListedColormap(["red"], "signal"))
     matplotlib.rc("figure", dpi=42)
     matplotlib.use("svg")
     cv2.setNumThreads(1)

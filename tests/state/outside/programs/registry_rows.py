@@ -1,8 +1,9 @@
-"""Sets up gymnasium, OmegaConf, PyYAML, absl, Django and loguru."""
+"""Sets up gymnasium, OmegaConf, gin, PyYAML, absl, Django and loguru."""
 
 from pathlib import Path
 
 import django
+import gin
 import gymnasium
 import yaml
 from absl import flags
@@ -22,6 +23,11 @@ class Corridor(gymnasium.Env):
         self.length = length
 
 
+@gin.configurable
+def crop(size=1):
+    return size
+
+
 def logged():
     logger.info("step")
     return Path("loguru.txt").read_text().splitlines()
@@ -31,6 +37,7 @@ def readers():
     return {
         "gymnasium: environments": lambda: gymnasium.make("Corridor-v0").unwrapped.length,
         "omegaconf: resolvers": lambda: OmegaConf.create({"size": "${double:4}"}).size,
+        "gin: bindings": crop,
         "yaml: tags": lambda: yaml.safe_load("!upper abc"),
         "absl.flags: flags": lambda: flags.FLAGS.epochs,
         "django: setup": lambda: [settings.SHOP, apps.get_model("contenttypes.ContentType").__name__],
@@ -41,6 +48,7 @@ def readers():
 if __name__ == "__main__":
     gymnasium.register("Corridor-v0", entry_point=Corridor, kwargs={"length": 9})
     OmegaConf.register_new_resolver("double", lambda number: number * 2)
+    gin.parse_config("crop.size = 224")
     yaml.add_constructor("!upper", lambda loader, node: node.value.upper(), yaml.SafeLoader)
     flags.FLAGS(["program", "--epochs=5"])
     settings.configure(SHOP="north", INSTALLED_APPS=["django.contrib.contenttypes"])
