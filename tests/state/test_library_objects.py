@@ -71,3 +71,13 @@ def test_a_view_of_another_class_follows_its_array(run):
     top = "import numpy\nROWS = numpy.zeros(2, [('x', int)]); VIEW = ROWS.view(numpy.recarray)"
     source = script(top, "ROWS['x'][0] = 3", "ROWS['x'].put(1, 4) or VIEW.x.tolist()")
     run(source, "--fix").printed("[3, 4]")
+
+
+def test_a_writer_still_leads_to_its_stream(run):
+    top = "import csv, io\nTEXT = io.StringIO(); ROWS = csv.writer(TEXT, lineterminator=' ')"
+    run(script(top, "ROWS.writerow('a')", "ROWS.writerow('b') and TEXT.getvalue()"), "--fix").printed("a b ")
+
+
+def test_a_connection_gets_its_isolation_level(run):
+    top = "import sqlite3\nDATABASE = sqlite3.connect('data')"
+    run(script(top, "DATABASE.isolation_level = None", "DATABASE.isolation_level"), "--fix").printed("None")

@@ -16,7 +16,6 @@ from spawnsafe.state.decisions.later_writes import LaterWrites
 from spawnsafe.state.decisions.own_writes import is_written
 from spawnsafe.state.decisions.workers_code import Writes, name_of
 from spawnsafe.state.forms.builtin import CONTENT, is_cached_property, is_fixed
-from spawnsafe.state.outside.setting import CALLED
 from spawnsafe.state.table import node_of
 from spawnsafe.state.worker.comparison import MISSING, ORDER
 from spawnsafe.system import said
@@ -291,7 +290,8 @@ def warn_of_setting(
     is_patch = setting.is_patch
     calls = setting.set_by if setting.write else setting.set_by[:1]  # the others make generators of their own
     place = assignments.first_use(calls, _files("__main__", code), stores_only=is_patch)
-    if (setting.setters or setting.name.startswith(CALLED)) and not place:
+    has_own = not setting.write and slot[1] in code.comparison.own_parts[slot[0]]
+    if (setting.setters or has_own) and not place:
         return  # each import makes the call, and the rest is the library's doing
     reason = f"the parent has {'patched' if is_patch else 'set'} it, and a worker starts without that"
     advice = "do that in each worker too, as with spawnsafe.in_every_worker(function, ...)"

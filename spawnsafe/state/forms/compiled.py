@@ -46,6 +46,8 @@ class Recipe(Form):
     def is_in_place(self, obj: Any) -> bool:
         """One that is known by its identity is given its state again, as its library may hold it too."""
         cls = type(obj)
+        if cls in (io.StringIO, io.BytesIO):  # a writer that cannot be seen into may hold it
+            return not obj.closed
         is_value = class_attribute(cls, "__hash__") not in (None, object.__hash__) and "__eq__" in vars(
             defining_class(cls, "__hash__")
         )

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from spawnsafe.state.forms.builtin import Parts
 
 _MADE_OF_DATA = ("builtins", "itertools", "re", "_csv")  # what their objects hold is all that they are
-_FACTORIES = ("row_factory", "text_factory")  # the settings of an SQLite connection
+_SQLITE_OPTIONS = ("isolation_level", "row_factory", "text_factory")
 _LOCKS = ("threading", "_thread")
 
 
@@ -59,7 +59,7 @@ class Immovable(Form):
     def parts(self, obj: Any) -> Parts:
         if is_a(obj, "mmap", "mmap") and not obj.closed:
             return {("position",): obj.tell(), ("data",): _is_private_map(obj) and obj[:]}
-        names = _FACTORIES if is_a(obj, "sqlite3", "Connection") else ()
+        names = _SQLITE_OPTIONS if is_a(obj, "sqlite3", "Connection") else ()
         return {name: object.__getattribute__(obj, name) for name in names}
 
     def write(self, obj: Any, parts: Parts, old: Parts) -> None:
@@ -67,7 +67,7 @@ class Immovable(Form):
             obj[:] = parts["data",]
         if ("position",) in parts:
             obj.seek(parts["position",])
-        for name in parts.keys() & _FACTORIES:
+        for name in parts.keys() & _SQLITE_OPTIONS:
             object.__setattr__(obj, name, parts[name])
 
 

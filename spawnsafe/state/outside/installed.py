@@ -176,9 +176,10 @@ def _read_colormaps(matplotlib: Any) -> dict:
     return {name: each for name, each in known._cmaps.items() if name not in known._builtin_cmaps}
 
 
-def _read_numpy_seed(random: Any) -> bool:
-    """Seeding the global generator drops the sequence from which it was first seeded."""
-    return random.mtrand._rand._bit_generator._seed_seq is None
+def _read_numpy_seed(random: Any) -> str:
+    """Some of its state, once it is seeded. That drops the sequence from which it was first seeded."""
+    is_seeded = random.mtrand._rand._bit_generator._seed_seq is None
+    return str(random.get_state()[1][0]) if is_seeded else ""
 
 
 def _read_torch_seed(torch: Any) -> str:

@@ -149,6 +149,15 @@ def test_a_seed_that_only_the_parent_has_set_is_reported(run, top, seeding, draw
 
 
 @pytest.mark.needs("numpy")
+@pytest.mark.parametrize(("guard", "is_reported"), [("np.random.seed(7)", True), ("np.random.rand()", False)])
+def test_a_seed_that_replaces_the_top_levels_is_reported(run, guard, is_reported):
+    outcome = run(script("import numpy as np\nnp.random.seed(0)", guard, "np.random.rand() < 2")).printed(
+        "True"
+    )
+    assert ("only the parent has seeded it" in outcome.err) == is_reported
+
+
+@pytest.mark.needs("numpy")
 @pytest.mark.parametrize(
     ("top", "result", "expected"),
     [
