@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ast
 import linecache
-import re
 from collections.abc import Iterator
 from functools import lru_cache
+from string import punctuation
 from typing import Any
 
 from spawnsafe.program import reimport
@@ -16,6 +16,7 @@ from spawnsafe.program.syntax import FUNCTIONS, bound_names, walk_scope
 
 _VERBS = ("add_", "config", "fit", "load", "merge", "read", "register", "set")
 _MOST_FILES = 8
+_TO_SPACES = bytes.maketrans(marks := punctuation.replace("_", "").encode(), b" " * len(marks))
 ANY_CALL = ("*",)  # for `calls`: also each statement that is a call, for all that it is given
 
 
@@ -74,13 +75,14 @@ def _writes_in(filename: str, calls: tuple[str, ...]) -> list[tuple[int, bool, l
 
 
 @lru_cache(maxsize=1 << 12)
-def _words_in(filename: str) -> set[str]:
-    return set(re.findall(r"\w+", "".join(linecache.getlines(filename))))
+def _words_in(filename: str) -> set[bytes]:
+    return set("".join(linecache.getlines(filename)).encode().translate(_TO_SPACES).split())
 
 
 def _worth_parsing(files: list[str], names: list[str]) -> list[str]:
     """The few that have the most of these names, in their order."""
-    counts = {each: count for each in files if (count := len(_words_in(each).intersection(names)))}
+    words = [name.encode(errors="replace") for name in names]
+    counts = {each: count for each in files if (count := len(_words_in(each).intersection(words)))}
     best = {*files[:2], *sorted(counts, key=lambda each: -counts[each])[:_MOST_FILES]}
     return [each for each in counts if each in best]
 

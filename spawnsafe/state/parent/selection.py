@@ -100,6 +100,7 @@ class Selection:
         self.modules = {name: id(module) for name, module in modules.items()}
         known = _all_code(modules)
         self.deleted = [name for functions, _ in known if fix for name in may_delete(functions)]
+        self.may_hash = fix and (not reimport.script_path() or _names_any(known, ["hash"]))
         mocked, called = find_setters(known if settings.inherit else [])
         mocked |= {place: set() for place in find_patches(known, modules.values()) if settings.inherit}
         outside = [

@@ -65,7 +65,9 @@ class Snapshot:
             record["places"], record["options"] = walk.immovables()
             record["callers"] = {frame.f_code: frame.f_lasti for frame in program_stack()}
             if self._fix:
-                record["hash_of"] = {"spawnsafe": hash("spawnsafe")}
+                # A worker with another seed reads all its code, so it is told only if that can matter.
+                if walk.may_hash:
+                    record["hash_of"] = {"spawnsafe": hash("spawnsafe")}
                 record["deleted"] = snapshots.deleted.union(walk.deleted)
                 record["descriptors"] = open_descriptors()
                 shared = self._find_shared(walk.walker, nodes, start)
