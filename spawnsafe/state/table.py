@@ -139,7 +139,7 @@ def reachable(
     """The rows that these references lead to. The list is used up."""
     found: dict[int, None] = {}
     for node in map(node_of, references):
-        if node and node not in found and node not in but:
+        if node and node not in found and node not in but and node in rows:
             found[node], note = None, notes.get(node)
             references += [*rows[node][3].values(), *(note[2] if type(note) is tuple else ())]
     return list(found)

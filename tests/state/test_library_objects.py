@@ -26,6 +26,20 @@ LIBRARY = """
             self.cache = {}
         def __call__(self, key): return self.cache.setdefault(key, self.__wrapped__(key))
         def __reduce__(self): return self.__qualname__
+    class lazy:
+        def __init__(self, function): self.function = function
+        def __get__(self, obj, cls): return vars(obj).setdefault(self.function.__name__, self.function(obj))
+    filed = {}
+    def file(function):
+        filed[name := f"{function.__module__}.{function.__name__}"] = function
+        return functools.wraps(function)(lambda: filed[name]())
+    class Task:
+        def __init__(self, function):
+            self.name, self.function = function.__module__, function
+            filed[self.name] = self
+        def __call__(self): return self.function()
+        def __reduce__(self): return find, (self.name,)
+    def find(name): return filed[name]
     class Factory:
         def __init__(self): self.options = {"bind": None}
         def configure(self): self.options["bind"] = tls()
@@ -81,3 +95,28 @@ def test_a_writer_still_leads_to_its_stream(run):
 def test_a_connection_gets_its_isolation_level(run):
     top = "import sqlite3\nDATABASE = sqlite3.connect('data')"
     run(script(top, "DATABASE.isolation_level = None", "DATABASE.isolation_level"), "--fix").printed("None")
+
+
+@in_both_modes
+@pytest.mark.parametrize(
+    ("top", "result"),
+    [
+        ("@cached\ndef connect(name): return sqlite3.connect(name)", "connect(':memory:').total_changes"),
+        (
+            "class Job:\n    @lazy\n    def context(self): return tls()\nJOB = Job()",
+            "int(not JOB.context.options)",
+        ),
+        ("@file\ndef zero(): return 0", "zero()"),
+        ("del filed\n@file\ndef zero(): return 0", "zero()"),
+        ("del filed\nZERO = Task(lambda: 0)", "ZERO()"),
+    ],
+    ids=[
+        "a cached connection",
+        "a lazy attribute",
+        "a registry that is inherited",
+        "one that is not",
+        "an object that is sent by its name",
+    ],
+)
+def test_a_decorator_works_as_under_plain_spawn(run, flags, top, result):
+    run(script(f"import sqlite3\nfrom things import *\n{top}", "work()", result), *flags).printed("0")

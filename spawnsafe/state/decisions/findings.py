@@ -139,7 +139,8 @@ def _is_equivalent(comparison: Comparison, reference: Any, own: Any) -> bool:
     """Whether the two differ only as any two processes do."""
     if (child := node_of(reference)) is None:
         is_module = type(reference) is tuple and reference[1:] == ("", None)
-        return (type(own) is str and own == "__mp_main__") or (is_module and "." in reference[0])
+        is_name = type(own) is type(reference) is str and own.replace("__mp_main__", "__main__") == reference
+        return is_name or (is_module and "." in reference[0])
     form, type_name, head, _ = comparison.rows[child]
     if form == table.FUNCTION and type(own) is FunctionType and head != own.__code__:
         return (head.co_name, head.co_firstlineno) == (own.__name__, own.__code__.co_firstlineno)

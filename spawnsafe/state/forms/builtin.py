@@ -23,6 +23,7 @@ from spawnsafe.program.ownership import (
     class_attribute,
     class_module,
     class_name,
+    is_heap_type,
     module_vars,
     mro,
     own_attributes,
@@ -55,7 +56,10 @@ def is_fixed(key: object) -> bool:
 
 
 def is_cached_property(obj: object, key: object) -> bool:
-    return type(key) is str and class_name(type(class_attribute(type(obj), key))) == "cached_property"
+    """Whether this attribute hides a descriptor other than a method, which would make it again."""
+    cls = type(class_attribute(type(obj), key) if type(key) is str else None)
+    is_lazy = is_heap_type(cls) and class_attribute(cls, "__get__") and not class_attribute(cls, "__set__")
+    return class_name(cls) == "cached_property" or bool(is_lazy and class_module(cls) != "functools")
 
 
 def _layout(cls: type) -> tuple[str, Any, dict[str, Any], list[str]]:

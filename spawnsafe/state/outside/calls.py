@@ -11,7 +11,14 @@ from itertools import islice
 from types import FunctionType
 
 from spawnsafe.program.bytecode import usage_of
-from spawnsafe.program.ownership import ATOMS, class_module, class_name, module_vars, own_attributes
+from spawnsafe.program.ownership import (
+    ATOMS,
+    class_module,
+    class_name,
+    is_installed_module,
+    module_vars,
+    own_attributes,
+)
 from spawnsafe.state.outside.setting import CALLED, Setting
 
 TYPE_CHECKING = False
@@ -36,8 +43,10 @@ def key_of(name: str, function: FunctionType) -> tuple[str, str] | None:
                 helpers.append(value)
             elif not (callable(value) or module_vars(value) or class_module(type(value)) == "logging"):
                 data.add(each)
-    module = namespace.get("__name__")
-    return (module, f"{CALLED}{name} {' '.join(sorted(data))}") if data and module in sys.modules else None
+    module = namespace.get("__name__", "")
+    return (
+        (module, f"{CALLED}{name} {' '.join(sorted(data))}") if data and is_installed_module(module) else None
+    )
 
 
 def _outline(value: Any, depth: int = 2) -> object:

@@ -160,6 +160,19 @@ def _write_yaml(yaml: Any, registered: dict) -> None:
             setattr(getattr(yaml, name), key, entries)
 
 
+def _read_gin(gin: Any) -> dict:
+    bindings = gin.config._CONFIG.items()
+    return {(scope, name.replace("__mp_main__", "__main__")): dict(each) for (scope, name), each in bindings}
+
+
+def _write_gin(gin: Any, bindings: dict) -> None:
+    """The script's configurables are registered under the name that it has in a worker."""
+    gin.config._CONFIG.clear()
+    for (scope, name), each in bindings.items():
+        own = name.replace("__main__", "__mp_main__")
+        gin.config._CONFIG[scope, own if own in gin.config._REGISTRY else name] = dict(each)
+
+
 def _write_autocast(torch: Any, value: list) -> None:
     torch.set_autocast_enabled("cpu", value[0])
     torch.set_autocast_dtype("cpu", value[1])
@@ -312,11 +325,12 @@ SETTINGS = [
     registry(
         "omegaconf", "resolvers", "register_new_resolver", lambda m: m.basecontainer.BaseContainer._resolvers
     ),
-    registry(
+    Setting(
         "gin",
         "bindings",
         "parse_config parse_config_file parse_config_files_and_bindings bind_parameter",
-        lambda m: m.config._CONFIG,
+        _read_gin,
+        _write_gin,
     ),
     Setting("yaml", "tags", "add_constructor add_representer", _read_yaml, _write_yaml),
     Setting("absl.flags", "flags", "FLAGS.__call__", _read_flags, _write_flags),

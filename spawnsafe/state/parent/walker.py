@@ -373,10 +373,17 @@ class Walker:
                 if class_module(cls) not in _HOLDER_MODULES:
                     options = constructor_parameters(cls)
                     public = {k: part for k, part in parts.items() if self._is_setting(k, part, options)}
+                    if "__wrapped__" in parts and not self._can_be_made(public.get("cache")):
+                        del public["cache"]
                     head = FORMS[table.IMMOVABLE].head(self.objects[node])
                     closed = table.UNSEEN if head is None else table.IMMOVABLE
                     is_open = _is_plain(cls) or (form == table.PARTIAL and "cache" in public)
                     rows[node] = (table.PARTIAL, name, head, public) if is_open else (closed, name, head, {})
+
+    def _can_be_made(self, reference: Any) -> bool:
+        """Whether a worker that has none of this value can be given all of it."""
+        nodes = table.reachable(self.rows, {}, [reference])
+        return all(self.rows[node][0] < table.DATABASE for node in nodes)
 
     def _is_setting(self, key: object, part: Any, options: set[str]) -> bool:
         """What the constructor was given, and what is public. Other flags speak of what did not travel."""

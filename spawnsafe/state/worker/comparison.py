@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import sys
 from collections import defaultdict, deque
-from types import BuiltinFunctionType, FunctionType
+from types import BuiltinFunctionType, CellType, FunctionType
 
 from spawnsafe.program import tokens
-from spawnsafe.program.modules import is_program_class, library_name
+from spawnsafe.program.modules import is_program_class, is_program_module, library_name
 from spawnsafe.program.namespaces import LAZY_IMPORT, find
-from spawnsafe.program.ownership import defining_class
+from spawnsafe.program.ownership import defining_class, is_installed_module
 from spawnsafe.state import table
 from spawnsafe.state.forms.builtin import CONTAINERS, CONTENT, layout
 from spawnsafe.state.forms.fields import field_names
@@ -76,6 +76,7 @@ class Comparison:
         self.libraries: dict[int, Library] = {}
         self.module_names: dict[int, str] = {}  # of the modules that have been compared
         self._taken: dict[int, int] = {}
+        self._librarys_cells: set[int] = set()
         self._offers: deque[tuple[int, Any]] = deque()
 
     def owner_of(self, slot: Slot) -> tuple[Any, str]:
@@ -287,17 +288,34 @@ class Comparison:
 
     def _is_alike(self, node: int, key: Any, own: Any) -> bool:
         if key != CONTENT or own is MISSING:
-            return key == "__module__" and type(own) is str and own == "__mp_main__"
+            return type(own) is str and "__mp_main__" in own and self._is_own_name(node, key, own)
         form = FORMS[self.rows[node][0]]
         if self._fix:
             return form.holds(own, self.table.content(node))
         return form.checksum(own) == self.table.contents[node]
+
+    def _is_own_name(self, node: int, key: Any, own: str) -> bool:
+        """Whether a library finds one of the script's definitions by this name, in a table that stays."""
+        form, type_name, _, parts = self.rows[node]
+        if key == "__module__":
+            return own == "__mp_main__"
+        is_librarys = form == table.RECIPE and is_installed_module(type_name.partition(".")[0])
+        name = own.replace("__mp_main__", "__main__")
+        if node in self._librarys_cells:
+            is_librarys = not any((name,) in row[3] for row in self.rows.values())
+        return is_librarys and is_same_atom(parts[key], name)
 
     def _accept(self, node: int, own: object, own_parts: Parts, differing: list, pairs: list) -> None:
         self.objects[node], self.own_parts[node], self._taken[id(own)] = own, own_parts, node
         if differing:
             self._note(node, differing)
         if pairs:
+            if (
+                type(own) is FunctionType
+                and own.__closure__
+                and not is_program_module(own.__globals__.get("__name__"))
+            ):
+                self._librarys_cells.update(pair[2] for pair in pairs if type(pair[3]) is CellType)
             self._edges += pairs
             self._offers += [(child, each) for _, _, child, each in pairs if each is not MISSING]
         if (
