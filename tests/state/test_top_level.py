@@ -203,5 +203,5 @@ def test_a_link_that_leads_nowhere_is_not_replaced(run):
 
 @in_both_modes
 def test_a_folder_that_each_import_makes_is_reported_and_stays(run, flags):
-    source = script("os.makedirs(f'runs/{os.getpid()}')", "", "len(os.listdir('runs'))")
+    source = script("os.makedirs(f'runs/{time.time_ns():x}')", "", "len(os.listdir('runs'))")
     run(source, *flags).printed("2").said("a new folder", place(source, "makedirs"))

@@ -183,7 +183,8 @@ class TopLevel:
 
     def _note_created(self, path: str, caller: FrameType) -> None:
         is_temporary = os.path.dirname(path) == getattr(sys.modules.get("tempfile"), "tempdir", None)
-        if is_users_file(caller.f_code.co_filename) and not (is_temporary or self.is_own(path)):
+        is_meant = is_temporary or str(os.getpid()) in os.path.basename(path)  # to be one for each process
+        if is_users_file(caller.f_code.co_filename) and not (is_meant or self.is_own(path)):
             self._extras[path] = caller.f_code.co_filename, caller.f_lineno
         self._created.add(path)
 
