@@ -88,6 +88,7 @@ def workers():
         (0, "", "a small script"),
         (0, "UNNAMED = bytearray(1 << 30)", "a 1 GB global that no worker names"),
         (200, "", "200 modules"),
+        (200, "project.part0.LIMIT = 4", "200 modules and a changed global"),
         (2000, "", "2,000 modules"),
     ):
         with tempfile.TemporaryDirectory() as folder:
